@@ -1,0 +1,1 @@
+"""Benchmarks of arrayflows and its peers. Start with ``python -m benchmarks -h``."""

@@ -1,0 +1,67 @@
+"""Benchmark arrayflows, and print the hardware, versions and a Markdown table."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import flows, frameworks, memory, report, tables
+from .cases import WORK, Shape
+from .contenders import BACKENDS, PEERS
+
+SUITES = {"flows": flows, "memory": memory, "tables": tables}
+
+
+def positive(text: str) -> int:
+    """Parse a whole number above zero."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive number, got {text}")
+    return int(text)
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    """Read the command line, on which the suite's name is optional."""
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    commands = parser.add_subparsers(dest="suite", title="suites (default: flows)")
+    suites = {
+        name: commands.add_parser(name, help=suite.__doc__, description=suite.__doc__)
+        for name, suite in SUITES.items()
+    }
+    small, large = Shape(8, 64, 5), Shape(42, 128, 10)
+    sizes = "features/hidden/layers, such as 8/64/5"
+
+    add = suites["flows"].add_argument
+    add("--device", choices=list(BACKENDS), default="cpu")
+    add("--shapes", nargs="+", type=Shape.parse, default=[small, large], help=sizes)
+    add("--bins", type=positive, default=8)
+    add("--work", nargs="+", choices=WORK, default=WORK)
+    add("--rows", nargs="+", type=positive, help="rows for log_prob and sample")
+    add("--step-rows", nargs="+", type=positive, help="rows in a training batch")
+    add("--steps", type=positive, help="steps in one call of fit (default: by size)")
+    add("--only", nargs="+", choices=[*frameworks.NAMES, *PEERS])
+    add("--rounds", type=positive, default=5, help="timed turns for each contender")
+
+    add = suites["memory"].add_argument
+    add("--shapes", nargs="+", type=Shape.parse, default=[small], help=sizes)
+    add("--rows", type=positive, default=10_000_000)
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
+
+    add = suites["tables"].add_argument
+    add("folder", type=Path, help="holds .npz files with the arrays train and test")
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
+
+    if not arguments or arguments[0] not in {*SUITES, "-h", "--help"}:
+        arguments = ["flows", *arguments]
+    options = parser.parse_args(arguments, argparse.Namespace(device="cpu"))
+    for name in options.only or ():
+        if name not in {*BACKENDS[options.device], *PEERS}:
+            parser.error(f"{name} does not run with --device {options.device}")
+    if options.suite == "tables" and not any(options.folder.glob("*.npz")):
+        parser.error(f"there is no .npz file in {options.folder}")
+    return options
+
+
+if __name__ == "__main__":
+    options = parse(sys.argv[1:])
+    frameworks.configure(options.device)
+    report.environment(options.device)
+    SUITES[options.suite].run(options)

@@ -1,0 +1,66 @@
+"""What the torch peers share: a conditioner, masks, and the three kinds of work."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from .. import frameworks
+from ..cases import Case, Shape
+from ..timing import Job
+
+# nflows and normflows offer to rescale a conditioner's output, which costs them time.
+warnings.filterwarnings("ignore", "Inputs to the softmax are not scaled down")
+
+
+class Conditioner(nn.Module):
+    """A plain MLP, in place of the residual networks of nflows and normflows."""
+
+    def __init__(self, inputs: int, outputs: int, hidden: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(inputs, hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, outputs),
+        )
+
+    def forward(self, x: Tensor, context: None = None) -> Tensor:
+        return self.layers(x)
+
+
+def masks(shape: Shape) -> list[Tensor]:
+    """One mask for each layer, alternating between the two halves."""
+    first_half = torch.arange(shape.features) < shape.features // 2
+    return [~first_half if i % 2 else first_half for i in range(shape.layers)]
+
+
+def job(
+    case: Case,
+    flow: nn.Module,
+    log_prob: Callable[[Tensor], Tensor],
+    sample: Callable[[int], Tensor],
+) -> Job:
+    """Prepare the case for an eager torch flow."""
+    parameters = list(flow.to(case.device).parameters())
+    size = sum(parameter.numel() for parameter in parameters)
+    wait = partial(frameworks.wait, "torch", case.device)
+
+    if case.work == "sample":
+        return Job(partial(torch.no_grad()(sample), case.rows), wait, size)
+    x = frameworks.from_numpy("torch", case.data(), case.device)
+    if case.work == "log_prob":
+        return Job(partial(torch.no_grad()(log_prob), x), wait, size)
+
+    optimizer = torch.optim.Adam(parameters, lr=1e-3, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        (-log_prob(x).mean()).backward()
+        nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+
+    return Job(step, wait, size, pipelined=True)

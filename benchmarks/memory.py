@@ -1,0 +1,36 @@
+"""Measure the memory that log_prob needs beyond its input and output (Linux only)."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from . import contenders, report
+from .cases import Case
+from .processes import in_fresh_process
+
+
+def run(options: Namespace) -> None:
+    """Print one row for each flow and backend."""
+    print("Peak resident memory of the first call, compilation included.\n")
+    report.heading("Flow", "Rows", "Backend", "Beyond input and output (MB)", "Seconds")
+    for shape in options.shapes:
+        case = Case(shape, "log_prob", options.rows)
+        for backend in options.only:
+            extra, seconds = in_fresh_process(_measure, backend, case)
+            cells = f"{extra / 1e6:,.0f}", report.figure(seconds)
+            report.row(shape, f"{case.rows:,}", backend, *cells)
+
+
+def _measure(backend: str, case: Case) -> tuple[int, float]:
+    job = contenders.build(backend, case)
+    # Making the input may have needed a copy, so restart the peak from here.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _peak_bytes()
+    seconds = job.seconds()
+    output = 4 * case.rows
+    return _peak_bytes() - before - output, seconds
+
+
+def _peak_bytes() -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
