@@ -1,0 +1,170 @@
+"""JAX as a backend."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+
+from arrayflows.backend import Array, Backend, Program, Random
+from arrayflows.backend.group import Group
+from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
+from arrayflows.tree import flatten
+from arrayflows_jax.random import JaxRandom
+from arrayflows_jax.rows import map_rows
+
+
+@cache
+def devices() -> dict[str, Any]:
+    """This process's devices by name, the default one first."""
+    found = {}
+    for device in (*jax.local_devices(), *jax.local_devices(backend="cpu")):
+        kind = "cuda" if device.platform == "gpu" else device.platform
+        index = jax.local_devices(backend=device.platform).index(device)
+        found["cpu" if (kind, index) == ("cpu", 0) else f"{kind}:{index}"] = device
+    return found
+
+
+@cache
+def _device_name(sharding: Any) -> str | None:
+    used = sharding.device_set
+    return next((name for name, device in devices().items() if used == {device}), None)
+
+
+class JaxBackend(Backend):
+    """Gradients from `jax.grad`, Adam from optax, and every public call under `jit`."""
+
+    name, version = "jax", jax.__version__
+    xp = jnp
+    array_types = (jax.Array, jax.core.Tracer)
+
+    def asarray(self, x: Array, device: str | None = None) -> Array:
+        if isinstance(x, np.ndarray | np.generic):
+            x = np.array(x)  # JAX may share host memory, which its owner could change
+        return jax.device_put(x, device and devices()[device])
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return np.asarray(x)
+
+    def devices(self) -> list[str]:
+        return list(devices())
+
+    def device_of(self, x: Array) -> str | None:
+        return None if isinstance(x, jax.core.Tracer) else _device_name(x.sharding)
+
+    def has_float64(self) -> bool:
+        return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+
+    def constant(self, values: tuple[int, ...], like: Array) -> Array:
+        return np.asarray(values)
+
+    def scalar(self, value: float, like: Array) -> Array:
+        return np.asarray(value, like.dtype)
+
+    def random(self, rng: Any, device: str | None) -> Random:
+        return JaxRandom(rng, device and devices()[device])
+
+    def value_and_grad(
+        self, function: Callable[[list[Array]], Array], arrays: list[Array]
+    ) -> tuple[Array, list[Array]]:
+        return jax.value_and_grad(function)(arrays)  # type: ignore[no-any-return]
+
+    def adam(
+        self,
+        weights: Array,
+        gradient: Array,
+        mean: Array,
+        square: Array,
+        count: Array,
+        learning_rate: Array,
+    ) -> tuple[Array, Array, Array]:
+        import optax  # slow to import, and only training needs it
+
+        state = optax.ScaleByAdamState(jnp.astype(count - 1, jnp.int32), mean, square)
+        direction, state = optax.scale_by_adam(*ADAM_DECAYS, ADAM_EPSILON).update(
+            gradient, state
+        )
+        return weights - learning_rate * direction, state.mu, state.nu
+
+    def group(self, device: str | None) -> Group:
+        from arrayflows_jax.distributed import join
+
+        return join(device)
+
+    def stop_gradient(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x
+
+    def is_traced(self, arrays: Sequence[Array]) -> bool:
+        return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, arrays)))
+
+    def compile(self, program: Program) -> Program:
+        return jax.jit(program)
+
+    def map_rows(
+        self,
+        program: Program,
+        fixed: tuple[Array, ...],
+        inputs: Sequence[Array | None],
+        width: int,
+    ) -> tuple[Array, ...]:
+        return map_rows(program, fixed, inputs, width)
+
+    def elementwise(
+        self,
+        function: Callable[..., tuple[Array, ...]],
+        operands: Sequence[Array],
+        stacked: Sequence[bool],
+        options: tuple[Any, ...],
+    ) -> tuple[Array, ...]:
+        # XLA keeps the last axis innermost. Reversing the axes puts rows there, and
+        # cancels against the transposes that made the operands.
+        pairs = list(zip(operands, stacked, strict=True))
+        ndim = max(x.ndim - split for x, split in pairs)
+        flipped = [
+            jnp.expand_dims(x, range(ndim + split - x.ndim)).T for x, split in pairs
+        ]
+        arguments = [
+            jnp.unstack(x) if split else x
+            for x, split in zip(flipped, stacked, strict=True)
+        ]
+        return tuple([x.T for x in function(*arguments, *options)])
+
+    def register_module(self, cls: type) -> None:
+        jax.tree_util.register_pytree_node(
+            cls, flatten, lambda structure, leaves: structure.build(leaves)
+        )
+
+    def ndtr(self, x: Array) -> Array:
+        return jax.scipy.special.ndtr(x)
+
+    def ndtri(self, p: Array) -> Array:
+        return jax.scipy.special.ndtri(p)
+
+    def gammaln(self, x: Array) -> Array:
+        return jax.scipy.special.gammaln(x)
+
+    def solve_triangular(self, matrix: Array, columns: Array, lower: bool) -> Array:
+        batch = jnp.broadcast_shapes(matrix.shape[:-2], columns.shape[:-2])
+        matrix, columns = [
+            jnp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (matrix, columns)
+        ]
+        return jax.lax.linalg.triangular_solve(
+            matrix, columns, left_side=True, lower=lower
+        )
+
+    def precise_matmul(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b, precision="highest")
+
+    def permute(self, x: Array, order: tuple[int, ...]) -> Array:
+        return x.at[np.asarray(order)].get(
+            unique_indices=True, mode="promise_in_bounds"
+        )
+
+    def relu(self, x: Array) -> Array:
+        return jax.nn.relu(x)
+
+    def sigmoid(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)

@@ -1,0 +1,114 @@
+"""NumPy as a backend."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from arrayflows.autodiff.backend import TapeBackend
+from arrayflows.autodiff.node import Node, RecordingNamespace, record
+from arrayflows.backend import Array, Program, Random, Shape
+from arrayflows.backend.rows import map_chunks
+from arrayflows.fusion.trace import Fused
+from arrayflows_numpy import kernels
+from arrayflows_numpy.threads import in_parallel
+
+
+class NumpyNode(Node):
+    """A recorded NumPy array."""
+
+    __slots__ = ()
+    xp = RecordingNamespace(np)
+
+
+class NumpyRandom:
+    """Draws from a `numpy.random.Generator`."""
+
+    def __init__(self, generator: np.random.Generator) -> None:
+        self.generator = generator
+
+    def normal(self, shape: Shape, dtype: Any) -> Array:
+        return self.generator.standard_normal(shape, dtype)
+
+    def uniform(self, shape: Shape, dtype: Any) -> Array:
+        return self.generator.random(shape, dtype)
+
+    def permutation(self, n: int) -> Array:
+        return self.generator.permutation(n)
+
+
+class NumpyBackend(TapeBackend):
+    """Gradients from the tape, kernels from numba, and threads over chunks of rows."""
+
+    name, version = "numpy", np.__version__
+    native, node, xp = np, NumpyNode, NumpyNode.xp
+    array_types = (np.ndarray, np.generic, NumpyNode)
+
+    def asarray(self, x: Array, device: str | None = None) -> Array:
+        return x if isinstance(x, Node) else np.asarray(x)
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return np.asarray(x)
+
+    def random(self, rng: Any, device: str | None) -> Random:
+        if rng is None:
+            rng = np.random.get_bit_generator()  # the one that np.random.seed sets
+        elif not isinstance(
+            rng, Integral | np.random.Generator | np.random.RandomState
+        ):
+            raise TypeError(
+                f"rng must be an integer or a NumPy generator, not {rng!r}."
+            )
+        elif isinstance(rng, np.random.RandomState):
+            rng = rng.randint(2**32, size=4, dtype=np.uint32)
+        return NumpyRandom(np.random.default_rng(rng))
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        # NaN and infinity are results here, as in other frameworks, not accidents.
+        with np.errstate(all="ignore"):
+            return function(*args)
+
+    def compile(self, program: Program) -> Program:
+        return partial(self.call, super().compile(program))
+
+    def map_rows(
+        self,
+        program: Program,
+        fixed: tuple[Array, ...],
+        inputs: Sequence[Array | None],
+        width: int,
+    ) -> tuple[Array, ...]:
+        return map_chunks(np, program, fixed, inputs, width, for_each=in_parallel)
+
+    def elementwise(
+        self,
+        function: Callable[..., tuple[Array, ...]],
+        operands: Sequence[Array],
+        stacked: Sequence[bool],
+        options: tuple[Any, ...],
+    ) -> tuple[Array, ...]:
+        if kernels.AVAILABLE and (
+            fused := Fused.of(kernels.launcher, function, operands, stacked, options)
+        ):
+            return record("fused", fused, tuple(operands))  # type: ignore[no-any-return]
+        return super().elementwise(function, operands, stacked, options)
+
+    def special(self, name: str) -> Callable[[Array], Array]:
+        from scipy import special  # slow to import, and seldom needed
+
+        return getattr(special, name)  # type: ignore[no-any-return]
+
+    def solve_triangular(self, matrix: Array, columns: Array, lower: bool) -> Array:
+        return record("solve_triangular", _solve_triangular, (matrix, columns, lower))
+
+
+def _solve_triangular(matrix: Array, columns: Array, lower: bool) -> Array:
+    if matrix.ndim > 2 or columns.ndim > 2 or not columns.size:
+        return np.linalg.solve(np.tril(matrix) if lower else np.triu(matrix), columns)
+    from scipy.linalg import get_blas_funcs
+
+    # Solving the transposed system lets BLAS read row-major arrays in place.
+    solve = get_blas_funcs("trsm", (matrix, columns))
+    return solve(1.0, matrix.T, columns.T, side=1, lower=not lower).T

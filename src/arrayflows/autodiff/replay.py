@@ -1,0 +1,77 @@
+"""Running a record again as straight-line Python.
+
+A replay makes the same array calls as the function did, and nothing else: no tree
+is walked, no shape is checked and no tape is built.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from arrayflows.autodiff.node import Node, history, nodes_in, parents
+from arrayflows.backend import Array, Program
+
+
+def straight_line(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., Any]:
+    """Make the function from the values of `inputs` to those of `outputs`."""
+    scope: dict[str, Any] = {}
+
+    def text(arg: Any) -> str:
+        if isinstance(arg, Node):
+            return f"v{arg.time}"
+        if nodes_in([arg]):
+            items = "".join(f"{text(item)}, " for item in arg)
+            return f"[{items}]" if isinstance(arg, list) else f"({items})"
+        scope[f"c{len(scope)}"] = arg
+        return f"c{len(scope) - 1}"
+
+    lines, needed = (
+        [f"return ({''.join(f'{text(x)}, ' for x in outputs)})"],
+        set(nodes_in(outputs)),
+    )
+    for node in reversed(history(outputs)):
+        if node.name is not None:
+            # Freed arrays make room in the cache for the next ones.
+            finished = set(parents(node)) - needed
+            lines += [f"del {text(parent)}" for parent in finished]
+            needed |= finished
+            args = [text(arg) for arg in node.args]
+            args += [f"{key}={text(arg)}" for key, arg in node.kwargs.items()]
+            lines.append(f"{text(node)} = {text(node.function)}({', '.join(args)})")
+    names = [text(x) if isinstance(x, Node) else f"_{i}" for i, x in enumerate(inputs)]
+    body = "".join(f"\n    {line}" for line in reversed(lines))
+    exec(f"def replay({', '.join(names)}):{body}", scope)
+    return scope.pop("replay")  # type: ignore[no-any-return]
+
+
+def replaying(cls: type[Node], program: Program) -> Program:
+    """Record a program when a set of shapes comes again, and replay it from then on."""
+
+    def eager(count: int) -> Callable[..., Any]:
+        return lambda *arrays: program(arrays[:count], *arrays[count:])
+
+    @lru_cache(maxsize=32)
+    def versions(signature: tuple[Any, ...]) -> list[Callable[..., Any]]:
+        return []
+
+    def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
+        arrays = (*fixed, *inputs)
+        known = versions(
+            tuple([x if x is None else (x.shape, x.dtype) for x in arrays])
+        )
+        if not known:
+            known.append(eager(len(fixed)))
+        elif len(known) == 1:
+            nodes = [x if x is None else cls(x, symbolic=True) for x in arrays]
+            try:
+                outputs = known[0](*nodes)
+            except (TypeError, AttributeError):
+                # A user's layer needs real arrays. A true fault will recur below.
+                outputs = (None,)
+            if all(isinstance(x, Node) for x in outputs):
+                known.append(straight_line(nodes, outputs))
+                return tuple([x.value for x in outputs])
+            known.append(known[0])
+        return known[-1](*arrays)  # type: ignore[no-any-return]
+
+    return run

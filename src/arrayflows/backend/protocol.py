@@ -1,0 +1,228 @@
+"""The Backend protocol: everything that the Array API standard leaves out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from arrayflows.backend.group import Group
+from arrayflows.backend.rows import map_chunks
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+# Called as program(fixed, *inputs). `fixed` is a tuple of arrays that many calls
+# share, such as weights; an input may be None.
+Program: TypeAlias = Callable[..., tuple[Array, ...]]
+
+ADAM_DECAYS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+
+
+class Random(Protocol):
+    """A stream of random arrays on one device. Each draw advances it."""
+
+    def normal(self, shape: Shape, dtype: Any) -> Array:
+        """Draw from the standard normal distribution."""
+
+    def uniform(self, shape: Shape, dtype: Any) -> Array:
+        """Draw uniformly from [0, 1)."""
+
+    def permutation(self, n: int) -> Array:
+        """Shuffle the integers below `n`."""
+
+
+class Backend(ABC):
+    """One array framework.
+
+    A subclass sets four attributes and writes the abstract methods; it can then
+    evaluate and sample. It trains once it has `value_and_grad` and `adam`. The
+    other methods have defaults that are correct, and are overridden for speed.
+
+    Attributes:
+        name: The name of the entry point.
+        version: The framework's version.
+        xp: Its Array API namespace.
+        array_types: The classes of its arrays.
+    """
+
+    name: str
+    version: str
+    xp: Any
+    array_types: tuple[type, ...]
+
+    def __repr__(self) -> str:
+        return f"<{self.name} backend>"
+
+    # Conversion and devices
+
+    @abstractmethod
+    def asarray(self, x: Array, device: str | None = None) -> Array:
+        """Place a NumPy array, or one of this backend's, on a listed device."""
+
+    @abstractmethod
+    def to_numpy(self, x: Array) -> np.ndarray:
+        """Bring an array to the host. The result may share its memory."""
+
+    def from_dlpack(self, x: Array) -> Array:
+        """Take over another framework's array without leaving its GPU."""
+        return self.xp.from_dlpack(x)
+
+    def to_dlpack(self, x: Array) -> Array:
+        """Return `x` in a state that `from_dlpack` accepts."""
+        return x
+
+    def devices(self) -> list[str]:
+        """List the devices by names such as "cpu" and "cuda:0"."""
+        return ["cpu"]
+
+    def device_of(self, x: Array) -> str | None:
+        """Name the device of `x`, or None if it is on no single one."""
+        return "cpu"
+
+    def has_float64(self) -> bool:
+        """Whether double precision is available."""
+        return True
+
+    def constant(self, values: tuple[int, ...], like: Array) -> Array:
+        """Turn static indices or flags into an array beside `like`."""
+        return self.asarray(np.asarray(values), self.device_of(like))
+
+    def scalar(self, value: float, like: Array) -> Array:
+        """Turn a number into an input for a compiled program, without waiting."""
+        return self.xp.full((), value, dtype=like.dtype, device=like.device)
+
+    # Random numbers, gradients and optimisation
+
+    @abstractmethod
+    def random(self, rng: Any, device: str | None) -> Random:
+        """Open a stream from an integer seed, a native generator or None."""
+
+    def value_and_grad(
+        self, function: Callable[[list[Array]], Array], arrays: list[Array]
+    ) -> tuple[Array, list[Array]]:
+        """Evaluate a scalar function of `arrays`, and its gradient for each."""
+        raise NotImplementedError(
+            f"The {self.name} backend has no gradients, so it cannot train. Fit on "
+            f"another backend, then move the flow here with .to({self.name!r})."
+        )
+
+    def adam(
+        self,
+        weights: Array,
+        gradient: Array,
+        mean: Array,
+        square: Array,
+        count: Array,
+        learning_rate: Array,
+    ) -> tuple[Array, Array, Array]:
+        """Take Adam's step number `count` (from 1) on flat vectors.
+
+        Returns the new weights and the two new moments, and changes no argument.
+        """
+        raise NotImplementedError(f"The {self.name} backend has no optimiser.")
+
+    def group(self, device: str | None) -> Group:
+        """Join the devices and processes that share a distributed fit."""
+        raise NotImplementedError(
+            f"The {self.name} backend cannot train with distributed=True; "
+            "torch and JAX can."
+        )
+
+    def stop_gradient(self, x: Array) -> Array:
+        """Return `x` as a constant."""
+        return x
+
+    # Execution
+
+    def is_traced(self, arrays: Sequence[Array]) -> bool:
+        """Whether a gradient or a compiler is watching these arrays.
+
+        If so, a call runs as written: it is neither compiled nor chunked.
+        """
+        return False
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a function of arrays as written."""
+        return function(*args)
+
+    def compile(self, program: Program) -> Program:
+        """Return a faster equivalent of a pure program that will be called often."""
+        return program
+
+    def map_rows(
+        self,
+        program: Program,
+        fixed: tuple[Array, ...],
+        inputs: Sequence[Array | None],
+        width: int,
+    ) -> tuple[Array, ...]:
+        """Run a program that treats each row (axis 0) of its inputs separately.
+
+        `width` estimates the entries per row of its largest intermediate array.
+        """
+        return map_chunks(self.xp, program, fixed, inputs, width)
+
+    def elementwise(
+        self,
+        function: Callable[..., tuple[Array, ...]],
+        operands: Sequence[Array],
+        stacked: Sequence[bool],
+        options: tuple[Any, ...],
+    ) -> tuple[Array, ...]:
+        """Evaluate `function(*operands, *options)`, as one kernel if possible.
+
+        A stacked operand reaches the function as a tuple, split on its last axis.
+        """
+        arguments = [
+            self.xp.unstack(operand, axis=-1) if split else operand
+            for operand, split in zip(operands, stacked, strict=True)
+        ]
+        return function(*arguments, *options)
+
+    def register_module(self, cls: type) -> None:  # noqa: B027
+        """Learn of a Module class, for frameworks that walk trees themselves."""
+
+    # Operations
+
+    def ndtr(self, x: Array) -> Array:
+        """The standard normal distribution function."""
+        return self._through_scipy("ndtr", x)
+
+    def ndtri(self, p: Array) -> Array:
+        """The standard normal quantile function."""
+        return self._through_scipy("ndtri", p)
+
+    def gammaln(self, x: Array) -> Array:
+        """The logarithm of the gamma function."""
+        return self._through_scipy("gammaln", x)
+
+    def solve_triangular(self, matrix: Array, columns: Array, lower: bool) -> Array:
+        """Solve `matrix @ result = columns`; leading axes broadcast."""
+        return self.xp.linalg.solve(matrix, columns)
+
+    def precise_matmul(self, a: Array, b: Array) -> Array:
+        """Multiply matrices without the reduced precision that GPUs may default to."""
+        return a @ b
+
+    def dense(self, weight: Array, columns: Array, bias: Array) -> Array:
+        """Compute `weight @ columns + bias[:, None]`."""
+        return weight @ columns + bias[:, None]
+
+    def permute(self, x: Array, order: tuple[int, ...]) -> Array:
+        """Reorder the first axis."""
+        return self.xp.take(x, self.constant(order, x), axis=0)
+
+    def relu(self, x: Array) -> Array:
+        """max(x, 0), with gradient 0 at 0."""
+        return self.xp.where(x <= 0, 0.0, x)
+
+    def sigmoid(self, x: Array) -> Array:
+        """1 / (1 + exp(-x)), accurate in both tails."""
+        return self._through_scipy("expit", x)
+
+    def _through_scipy(self, name: str, x: Array) -> Array:
+        from scipy import special  # slow to import, and seldom needed
+
+        result = np.asarray(getattr(special, name)(self.to_numpy(x)))
+        return self.asarray(result, self.device_of(x))

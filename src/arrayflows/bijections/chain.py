@@ -1,0 +1,86 @@
+"""Bijections applied one after another."""
+
+from collections.abc import Iterable
+
+from arrayflows import ops
+from arrayflows.backend import Array, Shape
+from arrayflows.bijections.base import Bijection, apply
+from arrayflows.context import joint_context_size
+from arrayflows.domains import REALS, Interval
+from arrayflows.tree import derived
+
+
+class Chain(Bijection):
+    """The composition of bijections, applied left to right.
+
+    The log-determinants add, each summed over the same events.
+
+    >>> af.Chain([af.Scale(2.0), af.Shift(1.0)]).forward(np.array([3.0]))
+    array([7.])
+    """
+
+    layers: tuple[Bijection, ...]
+
+    def __init__(self, layers: Iterable[Bijection]) -> None:
+        self.layers = tuple(layers)
+        for index, layer in enumerate(self.layers):
+            if not isinstance(layer, Bijection):
+                raise TypeError(f"layers[{index}] must be a Bijection, not {layer!r}.")
+        joint_context_size(layer.context_size for layer in self.layers)
+
+    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
+        return self._through(x, context, inverse=False)
+
+    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
+        return self._through(y, context, inverse=True)
+
+    def _through(
+        self, x: Array, context: Array | None, inverse: bool
+    ) -> tuple[Array, Array]:
+        ndims, total = self.event_ndims + (self.added_ndims if inverse else 0), None
+        for layer in self.layers[::-1] if inverse else self.layers:
+            x, log_det = apply(layer, x, context, ndims, inverse)
+            ndims += -layer.added_ndims if inverse else layer.added_ndims
+            total = log_det if total is None else total + log_det
+        return x, ops.namespace(x).zeros_like(x) if total is None else total
+
+    def _needed(self, axes: str) -> int:
+        """The most input axes that any layer needs, traced back to the first."""
+        needed = 0
+        for layer in self.layers[::-1]:
+            needed = max(getattr(layer, axes), needed - layer.added_ndims)
+        return needed
+
+    @derived
+    def event_ndims(self) -> int:
+        return self._needed("event_ndims")
+
+    @derived
+    def reach(self) -> int:
+        return self._needed("reach")
+
+    @derived
+    def added_ndims(self) -> int:
+        return sum(layer.added_ndims for layer in self.layers)
+
+    @derived
+    def context_size(self) -> int | None:
+        return joint_context_size(layer.context_size for layer in self.layers)
+
+    @property
+    def domain(self) -> Interval:
+        return self.layers[0].domain if self.layers else REALS
+
+    @property
+    def codomain(self) -> Interval:
+        return self.layers[-1].codomain if self.layers else REALS
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        for layer in self.layers:
+            shape = layer.forward_shape(shape)
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        for layer in self.layers[::-1]:
+            shape = layer.inverse_shape(shape)
+        return shape

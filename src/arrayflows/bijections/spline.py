@@ -1,0 +1,237 @@
+"""The rational-quadratic spline of Durkan et al. 2019, *Neural Spline Flows*.
+
+It is a purely elementwise function of the input and 3K + 1 parameter arrays, with
+no gather or scan, so that a backend can trace it into a single kernel.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple, Self
+
+from arrayflows import ops
+from arrayflows.backend import Array, Shape, backend_of
+from arrayflows.bijections.scalar import ScalarBijection
+from arrayflows.params import parameter
+
+BOUNDARY_SLOPES = (
+    "unconstrained",
+    "lower_identity",
+    "upper_identity",
+    "identity",
+    "circular",
+)
+
+
+class RationalQuadraticSpline(ScalarBijection):
+    """A monotone spline from (a, a) to (b, b), continued by straight lines.
+
+    In the bin at (x₀, y₀) of width w and height h, with s = h/w, t = (x − x₀)/w
+    and slopes d₀ and d₁ at its knots,
+
+        y = y₀ + h · (s·t² + d₀·t(1 − t)) / (s + (d₀ + d₁ − 2s)·t(1 − t)).
+
+    Args:
+        params: Shape `(..., 3K + 1)`: K raw widths, K raw heights and K + 1 raw
+            slopes. Any values are valid, and zeros give the identity.
+        range_min, range_max: a and b.
+        boundary_slopes: "unconstrained"; "lower_identity", "upper_identity" or
+            "identity", for a slope of 1 at a, at b or at both; or "circular", for
+            the same slope at both.
+        min_bin_size: The least width and height of a bin.
+        min_knot_slope: The least slope at a knot.
+
+    >>> spline = af.RationalQuadraticSpline(np.zeros(3 * 4 + 1), -1.0, 1.0)
+    >>> spline.forward(np.array([0.3, 7.0]))
+    array([0.3, 7. ])
+    """
+
+    params: Array
+    range_min: float
+    range_max: float
+    boundary_slopes: str
+    min_bin_size: float
+    min_knot_slope: float
+
+    def __init__(
+        self,
+        params: Any,
+        range_min: float,
+        range_max: float,
+        boundary_slopes: str = "unconstrained",
+        min_bin_size: float = 1e-4,
+        min_knot_slope: float = 1e-4,
+    ) -> None:
+        self.params = parameter(params, "params")
+        self.range_min, self.range_max = float(range_min), float(range_max)
+        self.boundary_slopes = boundary_slopes
+        self.min_bin_size = float(min_bin_size)
+        self.min_knot_slope = float(min_knot_slope)
+
+        shape, span = tuple(self.params.shape), self.range_max - self.range_min
+        if not shape or shape[-1] < 4 or shape[-1] % 3 != 1:
+            raise ValueError(f"params must have shape (..., 3·bins + 1), not {shape}.")
+        if not 0 < span < math.inf:
+            raise ValueError(
+                f"range_min must be finite and below range_max, "
+                f"but they are {range_min} and {range_max}."
+            )
+        if boundary_slopes not in BOUNDARY_SLOPES:
+            raise ValueError(
+                f"boundary_slopes must be one of {BOUNDARY_SLOPES}, "
+                f"not {boundary_slopes!r}."
+            )
+        if not 0 < min_bin_size <= span / (shape[-1] // 3):
+            raise ValueError(
+                f"min_bin_size must be positive and let {shape[-1] // 3} bins fit in a "
+                f"range of {span}, but is {min_bin_size}."
+            )
+        if not 0 < min_knot_slope < 1:
+            raise ValueError(f"min_knot_slope must be in (0, 1), not {min_knot_slope}.")
+
+    @classmethod
+    def trainable(
+        cls,
+        shape: Shape = (),
+        bins: int = 8,
+        range_min: float = -5.0,
+        range_max: float = 5.0,
+        **options: Any,
+    ) -> Self:
+        """Make one spline for each entry of `shape`, starting at the identity.
+
+        >>> af.RationalQuadraticSpline.trainable((3,), bins=4).params.shape
+        (3, 13)
+        """
+        return cls((*shape, 3 * bins + 1), range_min, range_max, **options)
+
+    @property
+    def batch_shape(self) -> Shape:  # type: ignore[override]
+        return tuple(self.params.shape[:-1])
+
+    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
+        return self._map(x, inverse=False)
+
+    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
+        return self._map(y, inverse=True)
+
+    def _map(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+        settings = _Settings(
+            self.range_min,
+            self.range_max,
+            self.boundary_slopes,
+            self.min_bin_size,
+            self.min_knot_slope,
+        )
+        y, log_det = backend_of(x).elementwise(
+            _spline, (x, self.params), (False, True), (settings, inverse)
+        )
+        return y, log_det
+
+
+class _Settings(NamedTuple):
+    low: float
+    high: float
+    boundary_slopes: str
+    min_bin_size: float
+    min_knot_slope: float
+
+
+class _Bin(NamedTuple):
+    x: Array
+    y: Array
+    width: Array
+    height: Array
+    left_slope: Array
+    right_slope: Array
+
+
+def _spline(
+    value: Array, params: Sequence[Array], settings: _Settings, inverse: bool
+) -> tuple[Array, Array]:
+    """Map `value` in either direction, and give that direction's log-derivative."""
+    xp, low, high = ops.namespace(value), settings.low, settings.high
+    below, above = value <= low, value >= high
+    # The curve sees only safe inputs, or the tails would make its gradients NaN.
+    inside = xp.where(below, low, xp.where(above, high, value))
+    x0, y0, width, height, d0, d1 = _find_bin(inside, params, settings, inverse)
+    s = height / width
+
+    if inverse:
+        t = _solve(ops.clamp((inside - y0) / height, 0.0, 1.0), s, d0, d1)
+    else:
+        t = ops.clamp((inside - x0) / width, 0.0, 1.0)
+    rest = 1 - t
+    # All terms are positive, so nothing cancels however steep the bin is.
+    rise, fall = t * (s * t + d0 * rest), rest * (s * rest + d1 * t)
+    share = 1 / (rise + fall)
+    curve = x0 + width * t if inverse else y0 + height * (rise * share)
+    slope = xp.square(s * share) * (t * (d1 * t + 2 * s * rest) + d0 * rest * rest)
+
+    edge_slope, outside = xp.where(below, d0, d1), below | above
+    excess = value - inside
+    line = inside + (excess / edge_slope if inverse else excess * edge_slope)
+    log_slope = xp.log(xp.where(outside, edge_slope, slope))
+    result = xp.where(outside, line, ops.clamp(curve, low, high))
+    return result, -log_slope if inverse else log_slope
+
+
+def _solve(v: Array, s: Array, d0: Array, d1: Array) -> Array:
+    """The t in [0, 1] at which a bin has risen by the share `v` of its height.
+
+    The quadratic's discriminant is written as a sum of squares, and its root as a
+    ratio of positive terms, so neither can cancel or leave its range.
+    """
+    xp = ops.namespace(v)
+    tilt = d0 * (1 - v) - d1 * v
+    done, left = 2 * s * v, 2 * s * (1 - v)
+    root, early = xp.sqrt(tilt * tilt + done * left), tilt >= 0
+    before, after = (
+        xp.where(early, done, root - tilt),
+        xp.where(early, root + tilt, left),
+    )
+    return before / (before + after)
+
+
+def _find_bin(
+    value: Array, params: Sequence[Array], settings: _Settings, inverse: bool
+) -> _Bin:
+    """Select the bin that holds `value`, by one comparison for each knot."""
+    xp, bins = ops.namespace(value), len(params) // 3
+    widths = _bin_sizes(params[:bins], settings)
+    heights = _bin_sizes(params[bins : 2 * bins], settings)
+    slopes = _raw_slopes(params[2 * bins :], settings.boundary_slopes)
+
+    x = y = xp.full_like(widths[0], settings.low)
+    found = _Bin(x, y, widths[0], heights[0], slopes[0], slopes[1])
+    for k in range(1, bins):
+        x, y = x + widths[k - 1], y + heights[k - 1]
+        reached = value >= (y if inverse else x)
+        candidate = (x, y, widths[k], heights[k], slopes[k], slopes[k + 1])
+        pairs = zip(candidate, found, strict=True)
+        found = _Bin(*[xp.where(reached, new, old) for new, old in pairs])
+
+    # Only the two selected slopes need their softplus. The offset maps 0 to 1.
+    least = settings.min_knot_slope
+    offset = math.log(math.expm1(1 - least))
+    left, right = [least + ops.softplus(raw + offset) for raw in found[4:]]
+    return _Bin(found.x, found.y, found.width, found.height, left, right)
+
+
+def _bin_sizes(raw: Sequence[Array], settings: _Settings) -> list[Array]:
+    """Share the range out by a softmax, above the least size."""
+    xp = ops.namespace(raw[0])
+    largest = ops.stop_gradient(reduce(xp.maximum, raw))
+    weights = [xp.exp(each - largest) for each in raw]
+    spare = settings.high - settings.low - len(raw) * settings.min_bin_size
+    unit = spare / sum(weights[1:], weights[0])
+    return [settings.min_bin_size + weight * unit for weight in weights]
+
+
+def _raw_slopes(raw: Sequence[Array], boundary_slopes: str) -> list[Array]:
+    first, last = raw[0], raw[0] if boundary_slopes == "circular" else raw[-1]
+    if boundary_slopes in ("lower_identity", "identity"):
+        first = ops.namespace(first).zeros_like(first)
+    if boundary_slopes in ("upper_identity", "identity"):
+        last = ops.namespace(last).zeros_like(last)
+    return [first, *raw[1:-1], last]

@@ -1,0 +1,1 @@
+"""Tracing an elementwise Array API function, and its gradient, into kernels."""

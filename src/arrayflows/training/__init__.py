@@ -1,0 +1,3 @@
+"""Fitting a flow to data."""
+
+__all__: list[str] = []

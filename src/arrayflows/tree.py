@@ -1,0 +1,288 @@
+"""Module: an immutable tree of arrays, and the walks over it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
+
+from arrayflows.backend import Array, is_array
+from arrayflows.backend.registry import announce_module
+
+T = TypeVar("T")
+PLAIN = (type(None), bool, int, float, str)
+
+# The classes that a file may name.
+classes: dict[str, type["Module"]] = {}
+
+
+def class_name(cls: type) -> str:
+    """The name of a class in files. Built-in classes may move between modules."""
+    if cls.__module__.startswith("arrayflows."):
+        return cls.__name__
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+class derived(Generic[T]):
+    """A property that depends only on a module's structure, and is computed once."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.name = compute, compute.__name__
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, module: Any, owner: type | None = None) -> T:
+        if module is None:
+            return self  # type: ignore[return-value]
+        known = module._derived
+        if self.name not in known:
+            known[self.name] = self.compute(module)
+        return known[self.name]  # type: ignore[no-any-return]
+
+
+class _Field:
+    """Lets a field be set once, and reads a wrapped parameter as its value."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, module: Any, owner: type | None = None) -> Any:
+        if module is None or self.name not in module.__dict__:
+            raise AttributeError(self.name)
+        return _read(module.__dict__[self.name])
+
+    def __set__(self, module: Any, value: Any) -> None:
+        if self.name in module.__dict__:
+            raise dataclasses.FrozenInstanceError(
+                f"{type(module).__name__} is immutable, so {self.name!r} cannot be "
+                "set again. Use with_parameters to get a changed copy."
+            )
+        module.__dict__[self.name] = _seal(value)
+
+
+def _read(value: Any) -> Any:
+    if isinstance(value, Wrapped):
+        return value.value
+    if type(value) is tuple and value and not isinstance(value[0], PLAIN):
+        return tuple([_read(item) for item in value])
+    if type(value) is dict:
+        return {key: _read(item) for key, item in value.items()}
+    return value
+
+
+def _seal(value: Any) -> Any:
+    """Copy mutable containers, so that their owner cannot change the module."""
+    if type(value) is list:
+        return tuple([_seal(item) for item in value])
+    if type(value) is dict:
+        return {key: _seal(item) for key, item in value.items()}
+    return value
+
+
+@dataclass_transform(eq_default=False)
+class Module:
+    """A frozen dataclass whose fields are arrays, modules, or static values.
+
+    Floating arrays are trainable unless wrapped in `Const`. Fields may be tuples
+    or dicts of these. A subclass gets a constructor from its annotations, or
+    writes its own and sets each field once.
+
+    >>> class Line(af.Module):
+    ...     slope: np.ndarray
+    ...     intercept: np.ndarray
+    >>> line = Line(np.ones(2), af.Const(np.zeros(2)))
+    >>> list(af.parameters(line))
+    ['slope']
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_derived")
+
+    def __init_subclass__(cls) -> None:
+        own = vars(cls)
+        generate = "__init__" not in own and bool(cls.__annotations__)
+        dataclasses.dataclass(cls, init=generate, repr=False, eq=False)
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            setattr(cls, field.name, _Field(field.name))
+        classes[class_name(cls)] = cls
+        announce_module(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = object.__new__(cls)
+        object.__setattr__(module, "_derived", {})
+        return module
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in getattr(self, "__dataclass_fields__", ()):
+            raise dataclasses.FrozenInstanceError(
+                f"{type(self).__name__} has no field {name!r}; annotate it on the class."
+            )
+        object.__setattr__(self, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return assemble, (type(self), self.__dict__)
+
+    def __repr__(self) -> str:
+        from arrayflows.summary import summarise
+
+        return summarise(self)
+
+    def to(self, backend: Any = None, *, device: Any = None, dtype: Any = None) -> Self:
+        """Return a copy on another backend, device or floating type.
+
+        What is not named stays as it is, where the new backend allows.
+
+        >>> flow = af.NSF(2).to("numpy", dtype="float64")
+        """
+        from arrayflows.placement import move
+
+        return move(self, backend, device, dtype)
+
+    def check_float32(self, requested: bool) -> None:
+        """Raise ValueError if this module must not be narrowed to float32.
+
+        `requested` is false when the backend, and not the user, demands it.
+        """
+
+    @derived
+    def _flat(self) -> "Flat":
+        leaves: list[Array] = []
+        skeleton = _skeleton(self, leaves)
+        return Flat(tuple(leaves), Structure.of(skeleton))
+
+
+class Wrapped(Module):
+    """A parameter that its owner reads as `value`."""
+
+    @property
+    def value(self) -> Array:
+        """The array that this parameter stands for."""
+        raise NotImplementedError
+
+
+def children(node: Any) -> Mapping[Any, Any] | None:
+    """The contents of a branch by key, or None for an array or a static value."""
+    if isinstance(node, Module):
+        return node.__dict__
+    if type(node) is dict:
+        return node
+    if type(node) is tuple and not all(isinstance(item, PLAIN) for item in node):
+        return dict(enumerate(node))
+    return None
+
+
+def assemble(cls: Any, contents: Mapping[Any, Any]) -> Any:
+    """Build a branch from its contents, without running its constructor."""
+    if cls is tuple:
+        return tuple(contents.values())
+    if cls is dict:
+        return dict(contents)
+    module = cls.__new__(cls)
+    module.__dict__.update(contents)
+    return module
+
+
+def walk(
+    node: Any, skip: type | tuple[type, ...] = (), path: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """Yield every node with its dotted path, but nothing inside a `skip` instance."""
+    yield path, node
+    if not isinstance(node, skip):
+        for key, child in (children(node) or {}).items():
+            yield from walk(child, skip, f"{path}.{key}" if path else str(key))
+
+
+def substitute(node: T, replace: Callable[[str, Any], Any], path: str = "") -> T:
+    """Rebuild a tree from the top. `replace(path, node)` returns a node to keep it."""
+    new = replace(path, node)
+    contents = children(node)
+    if new is not node or contents is None:
+        return new  # type: ignore[no-any-return]
+    rebuilt = {
+        key: substitute(child, replace, f"{path}.{key}" if path else str(key))
+        for key, child in contents.items()
+    }
+    return assemble(type(node), rebuilt)  # type: ignore[no-any-return]
+
+
+def map_arrays(node: T, function: Callable[[Array], Any]) -> T:
+    """Apply `function` to every array in a tree."""
+    return substitute(node, lambda _, item: function(item) if is_array(item) else item)
+
+
+def _skeleton(node: Any, leaves: list[Array]) -> Any:
+    """None for an array, (type, value) if static, (type, keys, parts) for a branch."""
+    if is_array(node):
+        leaves.append(node)
+        return None
+    contents = children(node)
+    if contents is None:
+        return type(node), node
+    parts = tuple([_skeleton(child, leaves) for child in contents.values()])
+    return type(node), tuple(contents), parts
+
+
+def _is_opaque(skeleton: Any) -> bool:
+    if skeleton is None:
+        return False
+    if len(skeleton) == 2:
+        return not isinstance(skeleton[1], (*PLAIN, tuple))
+    return any(_is_opaque(part) for part in skeleton[2])
+
+
+def _build(skeleton: Any, leaves: Iterator[Any]) -> Any:
+    if skeleton is None:
+        return next(leaves)
+    if len(skeleton) == 2:
+        return skeleton[1]
+    cls, keys, parts = skeleton
+    contents = {
+        key: _build(part, leaves) for key, part in zip(keys, parts, strict=True)
+    }
+    return assemble(cls, contents)
+
+
+class Structure:
+    """All of a module but its arrays. Equal structures share compiled programs.
+
+    Attributes:
+        opaque: Whether it holds a function or object whose state is not in the tree.
+    """
+
+    def __init__(self, skeleton: Any, opaque: bool) -> None:
+        self.skeleton, self.opaque = skeleton, opaque
+        self._hash = 0 if opaque else hash(skeleton)
+
+    @staticmethod
+    def of(skeleton: Any) -> "Structure":
+        """Share one object among equal structures, so that comparing them is quick."""
+        return Structure(skeleton, True) if _is_opaque(skeleton) else _shared(skeleton)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Structure) and self.skeleton == other.skeleton
+        )
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        """Make the module that holds `leaves`, which need not be arrays."""
+        leaves = tuple(leaves)
+        module = _build(self.skeleton, iter(leaves))
+        module._derived["_flat"] = Flat(leaves, self)
+        return module
+
+
+@lru_cache(maxsize=512)
+def _shared(skeleton: Any) -> Structure:
+    return Structure(skeleton, False)
+
+
+class Flat(NamedTuple):
+    """A module taken apart."""
+
+    leaves: tuple[Array, ...]
+    structure: Structure
+
+
+def flatten(module: Module) -> Flat:
+    """Split a module into its arrays, in the order of `walk`, and the rest."""
+    return module._flat
