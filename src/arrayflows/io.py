@@ -1,3 +1,0 @@
-"""Saving and loading."""
-
-__all__: list[str] = []

@@ -1,0 +1,88 @@
+"""The bytes of a file: safetensors, with a format version and a checksum.
+
+The header's metadata holds "arrayflows" (the version), "structure" (JSON) and
+"sha256", which is the digest of the whole file with that digest written as zeros.
+"""
+
+import hashlib
+import json
+from typing import Any, BinaryIO
+
+import numpy as np
+import safetensors.numpy
+
+VERSION = 1
+MAX_HEADER_BYTES = 16 * 2**20
+_BLANK = "0" * 64
+_FOREIGN = "it is not a file that arrayflows.save wrote, or its header is damaged."
+
+
+def pack(structure: Any, arrays: dict[str, np.ndarray]) -> bytes:
+    """Return the contents of a file."""
+    metadata = {
+        "arrayflows": str(VERSION),
+        "structure": json.dumps(structure, separators=(",", ":")),
+        "sha256": _BLANK,
+    }
+    # safetensors reads an array's memory as if it were contiguous, without checking.
+    dense = {name: np.asarray(x, order="C") for name, x in arrays.items()}
+    data = safetensors.numpy.save(dense, metadata)
+    if _header_size(data) > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"This module's structure takes {_header_size(data):,} bytes, but a file "
+            f"allows {MAX_HEADER_BYTES:,}. Keep long sequences in arrays, not tuples."
+        )
+    return data.replace(_entry(_BLANK), _entry(hashlib.sha256(data).hexdigest()), 1)
+
+
+def unpack(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
+    """Undo `pack`. The arrays are read only once the header is known to be ours."""
+    prefix = file.read(8)
+    size = _header_size(prefix)
+    if size > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"{_FOREIGN} It claims a header of {size:,} bytes, "
+            f"and the limit is {MAX_HEADER_BYTES:,}."
+        )
+    header = file.read(size)
+    if len(prefix) < 8 or len(header) < size:
+        raise ValueError("it is truncated: it ends inside its header.")
+    structure, checksum = _read_metadata(header)
+    body = file.read()
+    digest = hashlib.sha256(prefix + header.replace(_entry(checksum), _entry(_BLANK)))
+    digest.update(body)
+    if digest.hexdigest() != checksum:
+        raise ValueError("its checksum is wrong, so it was truncated or altered.")
+    try:
+        return json.loads(structure), safetensors.numpy.load(prefix + header + body)
+    except RecursionError:
+        raise ValueError("its structure is nested too deeply.") from None
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"its contents are malformed: {error}") from None
+
+
+def _header_size(data: bytes) -> int:
+    return int.from_bytes(data[:8], "little")
+
+
+def _entry(checksum: str) -> bytes:
+    """Quotes inside JSON strings are escaped, so nothing else in a header matches."""
+    return f'"sha256":"{checksum}"'.encode()
+
+
+def _read_metadata(header: bytes) -> tuple[str, str]:
+    """Check the version, which decides what the rest means, and return the rest."""
+    try:
+        metadata = json.loads(header)["__metadata__"]
+        version = int(str(metadata["arrayflows"]))
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise ValueError(_FOREIGN) from None
+    if version > VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this arrayflows reads up to "
+            f"version {VERSION}. Upgrade arrayflows."
+        )
+    structure, checksum = metadata.get("structure"), metadata.get("sha256")
+    if version < 1 or not (isinstance(structure, str) and isinstance(checksum, str)):
+        raise ValueError(_FOREIGN)
+    return structure, checksum

@@ -1,0 +1,163 @@
+"""A module as JSON and a dict of arrays.
+
+None, booleans, integers, strings and finite floats stand for themselves, and a list
+for a tuple. The rest are objects: {"float": "inf"}, {"array": name},
+{"dict": [[key, value], ...]} and {"class": name, "fields": {name: value, ...}}.
+"""
+
+import dataclasses
+import math
+import reprlib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from arrayflows.backend import Array, backend_of, is_array
+from arrayflows.backend.transfer import dtype_name
+from arrayflows.tree import PLAIN, Module, assemble, children, class_name, classes
+
+MAX_DEPTH = 100
+_DTYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
+
+Arrays = dict[str, np.ndarray]
+Keys = tuple[Any, ...]  # the way from the root to a node
+
+
+def encode(module: Module) -> tuple[Any, Arrays]:
+    """Split a module into what JSON can hold, and its arrays by dotted path."""
+    arrays: Arrays = {}
+    return _encode(module, (), arrays), arrays
+
+
+def decode(structure: Any, arrays: Arrays) -> Module:
+    """Undo `encode`, using up `arrays`. No constructor is run."""
+    module = _decode(structure, (), arrays)
+    if not isinstance(module, Module):
+        raise ValueError(f"it holds {reprlib.repr(module)}, not a module.")
+    if arrays:
+        raise ValueError(f"its arrays {reprlib.repr([*arrays])} belong to no field.")
+    return module
+
+
+def _dotted(path: Keys) -> str:
+    return ".".join(map(str, path))
+
+
+def _encode(node: Any, path: Keys, arrays: Arrays) -> Any:
+    def part(key: Any, item: Any) -> Any:
+        return _encode(item, (*path, key), arrays)
+
+    if len(path) > MAX_DEPTH:
+        raise ValueError(f"Cannot save a module nested more than {MAX_DEPTH} deep.")
+    if type(node) is float and not math.isfinite(node):
+        return {"float": str(node)}
+    if type(node) in PLAIN or isinstance(node, np.str_):
+        return node
+    if is_array(node):
+        return {"array": _store(node, _dotted(path), arrays)}
+    if type(node) is tuple:
+        if children(node) is None:  # static, so its NumPy floats are not parameters
+            node = [x.item() if isinstance(x, np.generic) else x for x in node]
+        return [part(index, item) for index, item in enumerate(node)]
+    if type(node) is dict:
+        return {"dict": [[part(key, _key(key)), part(key, node[key])] for key in node]}
+    if isinstance(node, Module):
+        if unset := _fields(type(node)).keys() - vars(node).keys():
+            raise TypeError(
+                f"Cannot save {type(node).__name__}: it never set {sorted(unset)}."
+            )
+        fields = {name: part(name, item) for name, item in vars(node).items()}
+        return {"class": class_name(type(node)), "fields": fields}
+    advice = (
+        "Replace it by a bijection, a built-in network, or your own Module subclass "
+        "with a __call__ method; or store af.parameters(module) and rebuild in code."
+        if callable(node)
+        else "Fields may hold arrays, modules, tuples, dicts, numbers, text and None."
+    )
+    raise TypeError(
+        f"Cannot save the field {_dotted(path)!r}, which holds a "
+        f"{type(node).__name__}: a file holds data, never code. {advice}"
+    )
+
+
+def _key(key: Any) -> Any:
+    """A NumPy scalar finds the same entry as the Python value that it equals."""
+    if type(key) is tuple:
+        return tuple(map(_key, key))
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _store(x: Array, name: str, arrays: Arrays) -> str:
+    # NumPy's own name for a type leaves out the byte order.
+    if getattr(x.dtype, "name", dtype_name(x)) not in _DTYPES:
+        raise TypeError(
+            f"Cannot save the field {name!r}, an array of type {dtype_name(x)}. "
+            "Files hold booleans, integers, float16, float32 and float64."
+        )
+    while name in arrays or name == "__metadata__":  # dict keys may hold dots
+        name += "'"
+    arrays[name] = backend_of(x).to_numpy(x)
+    return name
+
+
+def _fields(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(cls)}
+
+
+def _decode(node: Any, path: Keys, arrays: Arrays) -> Any:
+    def part(key: Any, item: Any) -> Any:
+        return _decode(item, (*path, key), arrays)
+
+    if len(path) > MAX_DEPTH:
+        raise ValueError(f"its structure is nested more than {MAX_DEPTH} deep.")
+    match node:
+        case None | bool() | int() | float() | str():
+            return node
+        case list():
+            return tuple([part(index, item) for index, item in enumerate(node)])
+        case {"float": "inf" | "-inf" | "nan" as text}:
+            return float(text)
+        case {"array": str(name)} if name in arrays:
+            return arrays.pop(name)  # used once, so that a small file stays small
+        case {"dict": list(pairs)} if all(type(pair) is list for pair in pairs):
+            items = [
+                tuple([part(index, item) for item in pair])
+                for index, pair in enumerate(pairs)
+            ]
+            with suppress(TypeError, ValueError):  # not pairs, or not hashable
+                return dict(items)
+        case {"class": str(name), "fields": dict(fields)}:
+            return _module(name, {key: part(key, item) for key, item in fields.items()})
+    raise ValueError(f"its field {_dotted(path)!r} is malformed: {reprlib.repr(node)}")
+
+
+def _module(name: str, contents: dict[str, Any]) -> Module:
+    if name not in classes:
+        advice = (
+            "Import the module that defines it, then load again."
+            if "." in name
+            else "Upgrade arrayflows, or import the part of it that defines the class."
+        )
+        raise ValueError(f"it needs the unknown class {name[:200]!r}. {advice}")
+    fields = _fields(classes[name])
+    if unknown := contents.keys() - fields.keys():
+        raise ValueError(
+            f"its {name} has the fields {reprlib.repr(sorted(unknown))}, "
+            f"but that class has only {[*fields]}."
+        )
+    module = assemble(classes[name], contents)
+    for key, field in fields.items():
+        if key in contents:
+            continue
+        if field.default is not dataclasses.MISSING:
+            setattr(module, key, field.default)
+        elif field.default_factory is not dataclasses.MISSING:
+            setattr(module, key, field.default_factory())
+        else:
+            raise ValueError(
+                f"its {name} lacks the field {key!r}, which has no default."
+            )
+    return module
