@@ -1,3 +1,5 @@
 """Fitting a flow to data."""
 
-__all__: list[str] = []
+from arrayflows.training.fit import fit
+
+__all__ = ["fit"]
