@@ -4,14 +4,14 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, Random, Shape
+from arrayflows.backend import Array, Random, Shape, get_backend, is_array
 from arrayflows.backend.transfer import transfer
 from arrayflows.bijections.base import Bijection
 from arrayflows.context import check_context, joint_batch, spread
 from arrayflows.domains import REALS, Interval
 from arrayflows.execution import run
 from arrayflows.placement import adapt, as_array, bring_together, holdings, home_of
-from arrayflows.tree import Module
+from arrayflows.tree import Module, derived
 
 if TYPE_CHECKING:
     from arrayflows.distributions.transformed import Transformed
@@ -22,6 +22,17 @@ class Distribution(Module):
 
     A subclass writes `log_density`, and samples in two steps: `draw_noise`, and
     `from_noise`, which is deterministic and so can be compiled and differentiated.
+
+    >>> class Exponential(af.Distribution):
+    ...     support = af.Interval(low=0.0, closed=True)
+    ...     def log_density(self, x, context):
+    ...         return af.namespace(x).where(x >= 0, -x, -np.inf)
+    ...     def draw_noise(self, random, batch, dtype):
+    ...         return (random.uniform(batch, dtype),)
+    ...     def from_noise(self, noise, context):
+    ...         return -af.namespace(noise[0]).log1p(-noise[0])
+    >>> Exponential().log_prob([2.0, -1.0])
+    array([ -2., -inf])
     """
 
     @property
@@ -50,7 +61,10 @@ class Distribution(Module):
         return None
 
     def log_density(self, x: Array, context: Array | None) -> Array:
-        """The log-density of checked, finite inputs. NaN is taken to mean −inf."""
+        """The log-density at any finite `x` of shape `(*sample, *batch, *event)`.
+
+        NaN is taken to mean −inf. Gradients must be finite outside the support too.
+        """
         raise NotImplementedError
 
     def draw_noise(self, random: Random, batch: Shape, dtype: Any) -> tuple[Array, ...]:
@@ -67,6 +81,13 @@ class Distribution(Module):
         """Return `from_noise`, and the log-density there."""
         x = self.from_noise(noise, context)
         return x, self.log_density(x, context)
+
+    @derived
+    def noise_ndims(self) -> tuple[int, ...]:
+        """How many axes each array of `draw_noise` has after those of the batch."""
+        host = get_backend("numpy")
+        noise = self.draw_noise(host.random(0, None), (0,), host.xp.float32)
+        return tuple([x.ndim - 1 for x in noise])
 
     def transformed_by(self, bijection: Bijection) -> "Transformed":
         """The distribution of `bijection.forward` of a draw."""
@@ -86,9 +107,16 @@ class Distribution(Module):
         split = x.ndim - len(event)
         if split < 0 or x.shape[split:] != event:
             raise ValueError(
-                f"x must end in the event shape {event}, but has shape {tuple(x.shape)}."
+                f"x must end in the event shape {event}, "
+                f"but has shape {tuple(x.shape)}."
             )
-        batch = ops.broadcast_shapes(x.shape[:split], self.batch_shape)
+        try:
+            batch = ops.broadcast_shapes(x.shape[:split], self.batch_shape)
+        except ValueError:
+            raise ValueError(
+                f"x has shape {tuple(x.shape)}, which does not broadcast with the "
+                f"batch shape {self.batch_shape} before the event shape {event}."
+            ) from None
         batch = joint_batch(batch, context)
         inputs = ops.broadcast_to(x, batch + event), spread(context, batch)
         return run(_log_prob, self, inputs, self._rows(batch))[0]
@@ -100,7 +128,8 @@ class Distribution(Module):
 
         Args:
             shape: How many draws.
-            context: Its leading axes broadcast with `batch_shape`.
+            context: Its leading axes broadcast with `batch_shape`. Where it is not
+                finite, the draws are NaN.
             rng: An integer seed, or the framework's own generator or key. None
                 uses the framework's global source, which JAX does not have.
         """
@@ -119,8 +148,10 @@ class Distribution(Module):
             (shape,) if isinstance(shape, Integral) else shape, "shape", 0
         )
         context = None if context is None else as_array(context, "context")
-        backend, device = home_of(self, [] if context is None else [context])
-        dtype = (backend.has_float64() and holdings(self).dtype) or "float32"
+        # A key that is an array is an input too, which a NumPy module follows.
+        backend, device = home_of(self, [x for x in (context, rng) if is_array(x)])
+        dtype = self.fixed_dtype or holdings(self).dtype
+        dtype = dtype if dtype and backend.has_float64() else "float32"
         self = adapt(self, backend, device, None if self.fixed_dtype else dtype)
         if context is not None:
             context = transfer(context, backend, device, dtype)
@@ -141,15 +172,12 @@ def _log_prob(
     distribution: Distribution, x: Array, context: Array | None
 ) -> tuple[Array]:
     xp, ndims = ops.namespace(x), len(distribution.event_shape)
-    # Bad entries are replaced, so that they cannot reach other rows' gradients.
-    finite, missing = xp.isfinite(x), ops.any_last(xp.isnan(x), ndims)
-    bad, x = ops.any_last(~finite, ndims), xp.where(finite, x, 0.0)
+    missing = ops.any_last(xp.isnan(x), ndims)
+    x, bad = _made_finite(x, ndims)
     if context is not None:
-        finite, missing = (
-            xp.isfinite(context),
-            missing | xp.any(xp.isnan(context), axis=-1),
-        )
-        bad, context = bad | xp.any(~finite, axis=-1), xp.where(finite, context, 0.0)
+        missing = missing | ops.any_last(xp.isnan(context), 1)
+        context, bad_context = _made_finite(context, 1)
+        bad = bad | bad_context
     density = distribution.log_density(x, context)
     density = xp.where(bad | xp.isnan(density), -xp.inf, density)
     return (xp.where(missing, xp.nan, density),)
@@ -157,6 +185,46 @@ def _log_prob(
 
 def _sample(distribution: Distribution, *arguments: Any) -> tuple[Array, ...]:
     noise, (context, scored) = arguments[:-2], arguments[-2:]
-    if scored:
-        return distribution.from_noise_with_density(noise, context)
-    return (distribution.from_noise(noise, context),)
+    context, bad = (None, None) if context is None else _made_finite(context, 1)
+    results: tuple[Array, ...] = (
+        distribution.from_noise_with_density(noise, context)
+        if scored
+        else (distribution.from_noise(noise, context),)
+    )
+    if bad is None:
+        return results
+    xp = ops.namespace(bad)
+    return tuple(
+        [xp.where(insert_axes(bad, x.ndim - bad.ndim), xp.nan, x) for x in results]
+    )
+
+
+def _made_finite(x: Array, ndims: int) -> tuple[Array, Array]:
+    """Replace bad entries, so that they reach no gradient, and flag their events."""
+    xp = ops.namespace(x)
+    finite = xp.isfinite(x)
+    return xp.where(finite, x, 0.0), ops.any_last(~finite, ndims)
+
+
+def insert_axes(x: Array, count: int, before: int = 0) -> Array:
+    """Insert `count` axes of size one before the last `before` axes."""
+    split = x.ndim - before
+    return ops.reshape(x, (*x.shape[:split], *[1] * count, *x.shape[split:]))
+
+
+def context_for(
+    part: Distribution, context: Array | None, count: int = 0, before: int = 0
+) -> Array | None:
+    """The context of a part that has `count` more batch axes than the whole.
+
+    They come before the last `before` batch axes.
+    """
+    if context is None or part.context_size == 0:
+        return None
+    return insert_axes(context, count, before + 1)
+
+
+def check_distribution(given: Any, name: str) -> None:
+    """Raise TypeError unless `given` is a distribution."""
+    if not isinstance(given, Distribution):
+        raise TypeError(f"{name} must be a Distribution, not {type(given).__name__}.")

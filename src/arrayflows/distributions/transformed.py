@@ -6,7 +6,7 @@ from arrayflows import ops
 from arrayflows.backend import Array, Random, Shape
 from arrayflows.bijections.base import Bijection, apply, expose_nan
 from arrayflows.context import joint_context_size
-from arrayflows.distributions.base import Distribution
+from arrayflows.distributions.base import Distribution, check_distribution, context_for
 from arrayflows.domains import Interval
 from arrayflows.tree import derived
 
@@ -35,8 +35,7 @@ class Transformed(Distribution):
     bijection: Bijection
 
     def __init__(self, base: Distribution, bijection: Bijection) -> None:
-        if not isinstance(base, Distribution):
-            raise TypeError(f"base must be a Distribution, not {type(base).__name__}.")
+        check_distribution(base, "base")
         if not isinstance(bijection, Bijection):
             raise TypeError(
                 f"bijection must be a Bijection, not {type(bijection).__name__}."
@@ -50,10 +49,14 @@ class Transformed(Distribution):
         output = bijection.forward_shape(base.batch_shape + base.event_shape)
         ndims = max(len(base.event_shape), bijection.event_ndims)
         split = len(output) - ndims - bijection.added_ndims
-        latent, absorbed = (
-            bijection.inverse_shape(output)[split:],
-            ndims - len(base.event_shape),
-        )
+        if split < 0:
+            raise ValueError(
+                f"The bijection transforms {ndims} axes together, but the base's draws "
+                f"have shape {base.batch_shape + base.event_shape}. "
+                "Repeat adds axes."
+            )
+        latent = bijection.inverse_shape(output)[split:]
+        absorbed = ndims - len(base.event_shape)
         if latent[absorbed:] != base.event_shape:
             raise ValueError(
                 f"The base has events of shape {base.event_shape}, "
@@ -78,9 +81,7 @@ class Transformed(Distribution):
         return joint_context_size([self.base.context_size, self.bijection.context_size])
 
     def _base_context(self, context: Array | None) -> Array | None:
-        if context is None or self.base.context_size == 0:
-            return None
-        return context[(..., *[None] * self._shapes.absorbed, slice(None))]
+        return context_for(self.base, context, self._shapes.absorbed)
 
     def log_density(self, x: Array, context: Array | None) -> Array:
         z, log_det = apply(
