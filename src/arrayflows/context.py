@@ -1,4 +1,4 @@
-"""Checking a context, and lining it up with a batch."""
+"""Finding a batch, and checking a context and lining it up with one."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -42,6 +42,17 @@ def check_context(module: Any, context: Array | None) -> Array | None:
     return context
 
 
+def batch_before(event: Shape, shape: Shape, owner: Any) -> Shape:
+    """The batch of an input of `shape`, which `owner` needs to end in `event`."""
+    split = len(shape) - len(event)
+    if split < 0 or shape[split:] != event:
+        raise ValueError(
+            f"{type(owner).__name__} acts on events of shape {event}, "
+            f"but the input has shape {shape}."
+        )
+    return shape[:split]
+
+
 def joint_batch(batch: Shape, context: Array | None) -> Shape:
     """The shape that a batch and the batch of its context broadcast to."""
     if context is None:
@@ -50,8 +61,8 @@ def joint_batch(batch: Shape, context: Array | None) -> Shape:
         return ops.broadcast_shapes(batch, context.shape[:-1])
     except ValueError:
         raise ValueError(
-            f"context has shape {tuple(context.shape)}, which does not match a batch of "
-            f"shape {batch}. Give one context, or one for each point."
+            f"context has shape {tuple(context.shape)}, which does not match a batch "
+            f"of shape {batch}. Give one context, or one for each point."
         ) from None
 
 

@@ -1,5 +1,6 @@
 """Stable primitives, and the few operations that the Array API standard lacks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,43 @@ def softplus(x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), accurate in both tails."""
     return backend_of(x).sigmoid(x)
+
+
+def logit(p: Array) -> Array:
+    """log(p / (1 − p))."""
+    xp = namespace(p)
+    return xp.log(p) - xp.log1p(-p)
+
+
+def log_sigmoid_slope(x: Array) -> Array:
+    """log(σ(x) · σ(−x)), without underflow."""
+    xp = namespace(x)
+    lower = -xp.abs(x)
+    return lower - 2 * xp.log1p(xp.exp(lower))
+
+
+def log_cosh(x: Array) -> Array:
+    """log(cosh x), without overflow."""
+    xp = namespace(x)
+    size = xp.abs(x)
+    return size + (xp.log1p(xp.exp(-2 * size)) - math.log(2))
+
+
+def log_abs(x: Array) -> Array:
+    """log|x|."""
+    xp = namespace(x)
+    return xp.log(xp.abs(x))
+
+
+def diagonal_part(matrix: Array) -> Array:
+    """Set all but the diagonal of the last two axes to zero."""
+    xp = namespace(matrix)
+    return xp.tril(xp.triu(matrix))
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal of the last two axes."""
+    return sum_last(diagonal_part(matrix), 1)
 
 
 def stop_gradient(x: Array) -> Array:
@@ -64,6 +102,11 @@ def broadcast_to(x: Array, shape: Shape) -> Array:
 def reshape(x: Array, shape: Shape) -> Array:
     """Give `x` a new shape, with every size stated."""
     return x if x.shape == shape else namespace(x).reshape(x, shape)
+
+
+def columns(x: Array) -> Array:
+    """View the vectors along the last axis as the columns of one matrix."""
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])).mT
 
 
 def astype(x: Array, dtype: Any) -> Array:

@@ -1,17 +1,20 @@
 """Declaring, reading, replacing and differentiating a module's parameters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
 
-from arrayflows import ops
+from arrayflows import checks, ops
 from arrayflows.backend import Array, backend_of, get_backend, is_array
 from arrayflows.backend.transfer import dtype_name, is_floating, transfer
 from arrayflows.placement import adapt, as_array, home_of
 from arrayflows.tree import Module, Wrapped, substitute, walk
 
 M = TypeVar("M", bound=Module)
+_checking = ContextVar("arrayflows_checking", default=True)
 
 
 class Const(Wrapped):
@@ -97,7 +100,8 @@ def parameter(given: Any, name: str = "parameter") -> Array:
     if isinstance(given, Wrapped):
         return given
     if is_shape(given):
-        return get_backend().asarray(np.zeros(given, np.float32))
+        shape = checks.counts(given, f"the shape of {name}", least=0)
+        return get_backend().asarray(np.zeros(shape, np.float32))
     return _floating(given, name)
 
 
@@ -110,12 +114,44 @@ def positive_parameter(given: Any, name: str = "parameter") -> Array:
     field = parameter(given, name)
     if is_shape(given):
         return Positive(field)
+    require(field, name, "positive", lambda x: x <= 0)
+    if isinstance(field, Wrapped):
+        return field
+    backend = backend_of(field)
+    return Positive(backend.call(backend.xp.log, field))
+
+
+def nonzero_parameter(given: Any, name: str = "parameter") -> Array:
+    """Like `parameter`, for a factor of either sign. A shape gives positive ones."""
+    if is_shape(given):
+        return positive_parameter(given, name)
+    field = parameter(given, name)
+    require(field, name, "nonzero", lambda x: x == 0)
+    return field
+
+
+def require(
+    field: Array, name: str, quality: str, is_wrong: Callable[[Array], Array]
+) -> None:
+    """Raise ValueError for a wrong entry, where looking neither waits nor breaks."""
     value = field.value if isinstance(field, Wrapped) else field
     backend = backend_of(value)
-    on_host = not backend.is_traced([value]) and backend.device_of(value) == "cpu"
-    if on_host and backend.xp.any(value <= 0):
-        raise ValueError(f"{name} must be positive, but holds {backend.xp.min(value)}.")
-    return field if isinstance(field, Wrapped) else Positive(backend.xp.log(value))
+    if backend.is_traced([value]) or backend.device_of(value) != "cpu":
+        return
+    if _checking.get():
+        entries = backend.to_numpy(value)
+        if (wrong := entries[is_wrong(entries)]).size:
+            raise ValueError(f"{name} must be {quality}, but holds {wrong[0]}.")
+
+
+@contextmanager
+def predicting() -> Iterator[None]:
+    """Suspend `require` while parameters come from data: a bad row is no error."""
+    token = _checking.set(False)
+    try:
+        yield
+    finally:
+        _checking.reset(token)
 
 
 def parameters(module: Module) -> dict[str, Array]:

@@ -1,14 +1,24 @@
-"""The Bijection interface, and the inverse of any bijection."""
+"""The Bijection interface."""
 
 from typing import Any
 
-from arrayflows import ops
-from arrayflows.backend import Array, Shape
+from arrayflows import checks, ops
+from arrayflows.backend import Array, Shape, is_array
+from arrayflows.bijections.calling import (
+    apply,
+    conform,
+    expose_nan,
+    fewest,
+    first,
+    select,
+)
 from arrayflows.context import check_context, joint_batch, spread
 from arrayflows.domains import REALS, Interval
 from arrayflows.execution import run
-from arrayflows.placement import bring_together
+from arrayflows.placement import as_array, bring_together
 from arrayflows.tree import Module
+
+__all__ = ["Bijection", "apply", "expose_nan"]
 
 
 class Bijection(Module):
@@ -16,7 +26,8 @@ class Bijection(Module):
 
     Arrays have shape `(*batch, *event)`, and a context has shape `(*batch, C)`.
     A log-determinant has shape `batch`. `event_ndims` counts the event axes of a
-    method's input, and defaults to the fewest that the bijection needs.
+    method's input, and defaults to the fewest that the bijection needs. Outside
+    the domain, results are NaN.
 
     A subclass writes `push` and `pull`, and overrides those properties whose
     defaults, which describe an elementwise map of the real line, do not hold.
@@ -33,11 +44,15 @@ class Bijection(Module):
         log-determinant need only broadcast to its full shape. Outside the domain
         it is NaN while the value stays finite, which keeps gradients finite.
         """
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define push.")
 
     def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
         """Return f⁻¹(y) and its log-determinant, as `push` does for f."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define pull.")
+
+    def move(self, x: Array, context: Array | None, inverse: bool) -> Array:
+        """Push or pull without the log-determinant. NaN outside the domain."""
+        return expose_nan(*apply(self, x, context, fewest(self, inverse), inverse))
 
     @property
     def event_ndims(self) -> int:
@@ -55,6 +70,11 @@ class Bijection(Module):
         return self.event_ndims
 
     @property
+    def free_form(self) -> bool:
+        """Whether a user's function decides the shapes, and may use lists of arrays."""
+        return False
+
+    @property
     def context_size(self) -> int | None:
         """The width of the context: 0 for none, None if a user's function decides."""
         return 0
@@ -69,6 +89,18 @@ class Bijection(Module):
         """The set that holds every entry of an output."""
         return REALS
 
+    def image(self, interval: Interval) -> Interval:
+        """An interval that holds every entry of f(x), for x with entries in `interval`.
+
+        >>> af.Scale(-2.0).image(af.Interval(0.0, 1.0))
+        Interval(low=-2.0, high=0.0, closed=False)
+        """
+        return self.codomain
+
+    def preimage(self, interval: Interval) -> Interval:
+        """The `image` under f⁻¹."""
+        return self.domain
+
     def forward_shape(self, shape: Shape) -> Shape:
         """The output's shape for an input's. Raises ValueError if that does not fit."""
         return shape
@@ -79,13 +111,20 @@ class Bijection(Module):
 
     def invert(self) -> "Bijection":
         """Return the bijection with its directions swapped."""
+        from arrayflows.bijections.wrappers import Inverse
+
         return Inverse(self)
 
     def __call__(self, x: Any, context: Any = None) -> Any:
         """Map an array forward, or transform a distribution."""
-        if hasattr(x, "transformed_by"):
-            return x.transformed_by(self)
-        return self.forward(x, context)
+        if not hasattr(x, "transformed_by"):
+            return self.forward(x, context)
+        if context is not None:
+            raise TypeError(
+                "A distribution takes its context in log_prob and sample. To fix the "
+                "context now, use Partial(bijection, context=context)(distribution)."
+            )
+        return x.transformed_by(self)
 
     def forward(
         self, x: Any, context: Any = None, *, event_ndims: int | None = None
@@ -123,121 +162,75 @@ class Bijection(Module):
         """Return f⁻¹(y) and log|det ∂f⁻¹/∂y|."""
         return self._evaluate(y, context, event_ndims, True, (0, 1))
 
+    def forward_with_density(
+        self, x: Any, log_density: Any, context: Any = None
+    ) -> tuple[Array, Array]:
+        """Return f(x) and its log-density, `log_density − log|det ∂f/∂x|`.
+
+        The axes of `x` that `log_density` lacks are the event axes.
+
+        >>> y, density = af.Exp().forward_with_density(np.ones((10, 7)), np.zeros(10))
+        >>> density.shape, float(density[0])
+        ((10,), -7.0)
+        """
+        return self._carry(x, log_density, context, False)
+
+    def inverse_with_density(
+        self, y: Any, log_density: Any, context: Any = None
+    ) -> tuple[Array, Array]:
+        """Undo `forward_with_density`."""
+        return self._carry(y, log_density, context, True)
+
+    def _carry(
+        self, x: Any, density: Any, context: Any, inverse: bool
+    ) -> tuple[Array, Array]:
+        x = x if self._takes_as_list(x) else as_array(x, "x")
+        density, shape = as_array(density, "log_density"), tuple(first(x).shape)
+        sizes = zip(density.shape, shape, strict=False)
+        if density.ndim > len(shape) or any(1 != a != b != 1 for a, b in sizes):
+            raise ValueError(
+                f"log_density must have the leading axes of the input's shape {shape}, "
+                f"but has shape {tuple(density.shape)}."
+            )
+        y, log_det = self._evaluate(
+            x, context, len(shape) - density.ndim, inverse, (0, 1)
+        )
+        _, log_det, density = bring_together(Module(), log_det, density)
+        return y, density - log_det
+
+    def _takes_as_list(self, x: Any) -> bool:
+        is_list = isinstance(x, list | tuple) and self.free_form
+        return is_list and len(x) > 0 and all(is_array(a) and a.ndim for a in x)
+
     def _evaluate(
         self, x: Any, context: Any, ndims: int | None, inverse: bool, wanted: Shape
     ) -> tuple[Array, ...]:
-        self, x, context = bring_together(self, x, context)
-        context, shape = check_context(self, context), tuple(x.shape)
-        added = self.added_ndims if inverse else 0
-        fewest = self.event_ndims + added
-        ndims = fewest if ndims is None else ndims
-        if not fewest <= ndims <= len(shape):
-            raise ValueError(
-                f"{type(self).__name__} needs event_ndims of at least {fewest} and at "
-                f"most the input's axes, but got {ndims} for shape {shape}."
-            )
-        (self.inverse_shape if inverse else self.forward_shape)(shape)
-        split = len(shape) - ndims
+        self, x, context = self._place(x, context)
+        ndims = self._check_ndims(ndims, first(x), inverse)
+        x = conform(self, x, inverse)
+        if self.free_form:
+            return select(self, x, context, ndims, inverse, wanted)
+        shape, split = tuple(x.shape), x.ndim - ndims
         batch = joint_batch(shape[:split], context)
         x, context = ops.broadcast_to(x, batch + shape[split:]), spread(context, batch)
-        free = x.ndim - max(ndims, self.reach + added)
+        free = x.ndim - max(ndims, self.reach + inverse * self.added_ndims)
         rows = batch[:free] if free >= 0 else None
-        return run(_select, self, (x, context), rows, ndims, inverse, wanted)
+        return run(select, self, (x, context), rows, ndims, inverse, wanted)
 
+    def _place(self, x: Any, context: Any) -> tuple["Bijection", Array, Array | None]:
+        if self._takes_as_list(x):
+            parts = [bring_together(self, part, context)[1] for part in x]
+            self, _, context = bring_together(self, x[0], context)
+            return self, parts, check_context(self, context)
+        self, x, context = bring_together(self, x, context)
+        return self, x, check_context(self, context)
 
-def _select(
-    bijection: Bijection,
-    x: Array,
-    context: Array | None,
-    ndims: int,
-    inverse: bool,
-    wanted: Shape,
-) -> tuple[Array, ...]:
-    fewest = bijection.event_ndims + (bijection.added_ndims if inverse else 0)
-    y, log_det = apply(bijection, x, context, ndims, inverse, summed=False)
-    results = (expose_nan(y, log_det), ops.sum_last(log_det, ndims - fewest))
-    return tuple([results[index] for index in wanted])
-
-
-def apply(
-    bijection: Bijection,
-    x: Array,
-    context: Array | None,
-    ndims: int,
-    inverse: bool,
-    summed: bool = True,
-) -> tuple[Array, Array]:
-    """Push or pull `x` as events of `ndims` axes, which may be more than are needed.
-
-    The log-determinant has its full shape, summed over those extra axes.
-    """
-    before, after = bijection.event_ndims, bijection.event_ndims + bijection.added_ndims
-    if inverse:
-        before, after = after, before
-    if context is not None and ndims > before:
-        context = context[(..., *[None] * (ndims - before), slice(None))]
-    y, log_det = bijection.pull(x, context) if inverse else bijection.push(x, context)
-    # Broadcast first, so that a shared parameter counts once for each entry.
-    log_det = ops.broadcast_to(log_det, tuple(y.shape[: y.ndim - after]))
-    return y, ops.sum_last(log_det, ndims - before) if summed else log_det
-
-
-def expose_nan(y: Array, log_det: Array) -> Array:
-    """Replace the finite stand-ins for events outside the domain by NaN."""
-    xp = ops.namespace(y)
-    outside = xp.isnan(log_det)[(..., *[None] * (y.ndim - log_det.ndim))]
-    return xp.where(outside, xp.nan, y)
-
-
-class Inverse(Bijection):
-    """A bijection with its directions swapped. Made by `Bijection.invert`."""
-
-    bijection: Bijection
-
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self.bijection.pull(x, context)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self.bijection.push(y, context)
-
-    @property
-    def event_ndims(self) -> int:
-        return self.bijection.event_ndims + self.bijection.added_ndims
-
-    @property
-    def added_ndims(self) -> int:
-        return -self.bijection.added_ndims
-
-    @property
-    def reach(self) -> int:
-        return self.bijection.reach + self.bijection.added_ndims
-
-    @property
-    def context_size(self) -> int | None:
-        return self.bijection.context_size
-
-    @property
-    def domain(self) -> Interval:
-        return self.bijection.codomain
-
-    @property
-    def codomain(self) -> Interval:
-        return self.bijection.domain
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        return self.bijection.inverse_shape(shape)
-
-    def inverse_shape(self, shape: Shape) -> Shape:
-        return self.bijection.forward_shape(shape)
-
-    def invert(self) -> Bijection:
-        return self.bijection
-
-
-def invert(bijection: Bijection) -> Bijection:
-    """Swap the directions of a bijection.
-
-    >>> af.invert(af.Shift(1.0)).forward(np.array([3.0]))
-    array([2.])
-    """
-    return bijection.invert()
+    def _check_ndims(self, ndims: int | None, x: Array, inverse: bool) -> int:
+        least = fewest(self, inverse)
+        ndims = least if ndims is None else checks.count(ndims, "event_ndims", 0)
+        if not least <= ndims <= x.ndim:
+            raise ValueError(
+                f"{type(self).__name__} needs event_ndims of at least {least} and at "
+                f"most the input's axes, but got {ndims} for shape {tuple(x.shape)}."
+            )
+        return ndims

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from arrayflows import ops
 from arrayflows.backend import Array, Shape
-from arrayflows.bijections.base import Bijection, apply
+from arrayflows.bijections.base import Bijection
+from arrayflows.bijections.calling import apply, conform, fewest
+from arrayflows.bijections.wrappers import check_bijection_type
 from arrayflows.context import joint_context_size
 from arrayflows.domains import REALS, Interval
 from arrayflows.tree import derived
@@ -22,11 +24,12 @@ class Chain(Bijection):
     layers: tuple[Bijection, ...]
 
     def __init__(self, layers: Iterable[Bijection]) -> None:
+        if not isinstance(layers, Iterable):
+            raise TypeError(f"layers must be a list of bijections, not {layers!r}.")
         self.layers = tuple(layers)
         for index, layer in enumerate(self.layers):
-            if not isinstance(layer, Bijection):
-                raise TypeError(f"layers[{index}] must be a Bijection, not {layer!r}.")
-        joint_context_size(layer.context_size for layer in self.layers)
+            check_bijection_type(layer, f"layers[{index}]")
+        _ = self.context_size  # raise now if the layers disagree
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
         return self._through(x, context, inverse=False)
@@ -37,8 +40,10 @@ class Chain(Bijection):
     def _through(
         self, x: Array, context: Array | None, inverse: bool
     ) -> tuple[Array, Array]:
-        ndims, total = self.event_ndims + (self.added_ndims if inverse else 0), None
+        ndims, total = fewest(self, inverse), None
         for layer in self.layers[::-1] if inverse else self.layers:
+            if self.free_form:  # the shapes could not be checked in advance
+                x = conform(layer, x, inverse)
             x, log_det = apply(layer, x, context, ndims, inverse)
             ndims += -layer.added_ndims if inverse else layer.added_ndims
             total = log_det if total is None else total + log_det
@@ -64,16 +69,30 @@ class Chain(Bijection):
         return sum(layer.added_ndims for layer in self.layers)
 
     @derived
+    def free_form(self) -> bool:
+        return any(layer.free_form for layer in self.layers)
+
+    @derived
     def context_size(self) -> int | None:
         return joint_context_size(layer.context_size for layer in self.layers)
 
     @property
     def domain(self) -> Interval:
-        return self.layers[0].domain if self.layers else REALS
+        return self.preimage(REALS)
 
     @property
     def codomain(self) -> Interval:
-        return self.layers[-1].codomain if self.layers else REALS
+        return self.image(REALS)
+
+    def image(self, interval: Interval) -> Interval:
+        for layer in self.layers:
+            interval = layer.image(interval)
+        return interval
+
+    def preimage(self, interval: Interval) -> Interval:
+        for layer in self.layers[::-1]:
+            interval = layer.preimage(interval)
+        return interval
 
     def forward_shape(self, shape: Shape) -> Shape:
         for layer in self.layers:

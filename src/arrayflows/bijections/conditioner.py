@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
-from arrayflows import ops
-from arrayflows.backend import Array, Shape, backend_of
+from arrayflows import checks, ops
+from arrayflows.backend import Array, Shape, backend_of, is_array
 from arrayflows.bijections.base import Bijection
 from arrayflows.networks import MLP
 from arrayflows.params import Const, parameters
@@ -57,13 +58,15 @@ class Conditioner(Module):
         changed: int,
         predict: Iterable[str] | None = None,
     ) -> None:
-        if not isinstance(transformer, Bijection) or transformer.event_ndims:
-            raise TypeError(
-                f"transformer must be a scalar bijection, not {transformer!r}."
-            )
-        slots, size = {}, 0
-        for path, value in _predicted(transformer, predict).items():
-            offset = Const(value) if np.any(backend_of(value).to_numpy(value)) else None
+        if not callable(network):
+            raise TypeError(f"network must be callable, not {network!r}.")
+        changed, slots, size = checks.count(changed, "changed", least=0), {}, 0
+        predicted = _predicted(transformer, predict)
+        _check_one_number(transformer, predicted, changed)
+        for path, value in predicted.items():
+            backend = backend_of(value)
+            zero = not backend.is_traced([value]) and not backend.to_numpy(value).any()
+            offset = None if zero else Const(value)
             slots[path] = Predicted(size, tuple(value.shape), offset)
             size += math.prod(value.shape)
         self.network, self.changed, self.size = network, changed, size
@@ -123,16 +126,23 @@ class Conditioner(Module):
     def _check_outputs(self, outputs: int) -> None:
         if outputs != self.size * self.changed:
             raise ValueError(
-                f"The network gives {outputs} outputs, but {self.changed} changed features "
-                f"with {self.size} parameters each need {self.size * self.changed}."
+                f"The network gives {outputs} outputs, but {self.changed} changed "
+                f"features with {self.size} parameters each need "
+                f"{self.size * self.changed}."
             )
 
     def __call__(self, kept: Array, context: Array | None = None) -> Bijection:
         """Return the bijection of the changed features, `(*batch, changed)`."""
         network = getattr(self.network, "apply_rows", self.network)
         output = network(kept) if context is None else network(kept, context)
+        xp, batch = ops.namespace(kept), tuple(kept.shape[:-1])
+        if not is_array(output) or output.shape[:-1] != batch or not output.ndim:
+            got = tuple(output.shape) if is_array(output) else type(output).__name__
+            raise ValueError(
+                f"The network must return an array of shape "
+                f"{(*batch, self.size * self.changed)}, not {got}."
+            )
         self._check_outputs(output.shape[-1])
-        xp, batch = ops.namespace(output), tuple(output.shape[:-1])
         rows = math.prod(batch)
         # Mixed precision may shorten a network's output, but never a transformer's.
         output = ops.reshape(ops.astype(output, kept.dtype), (rows, output.shape[-1]))
@@ -156,6 +166,8 @@ class Conditioner(Module):
 
 
 def _predicted(transformer: Bijection, paths: Iterable[str] | None) -> dict[str, Array]:
+    if not isinstance(transformer, Bijection) or transformer.event_ndims:
+        raise TypeError(f"transformer must be a scalar bijection, not {transformer!r}.")
     trainable = parameters(transformer)
     paths = list(trainable if paths is None else paths)
     if not paths or not set(paths) <= set(trainable):
@@ -164,3 +176,22 @@ def _predicted(transformer: Bijection, paths: Iterable[str] | None) -> dict[str,
             f"{list(trainable)}, but names {paths}."
         )
     return {path: trainable[path] for path in paths}
+
+
+def _check_one_number(
+    transformer: Bijection, predicted: dict[str, Array], changed: int
+) -> None:
+    """With its predicted parameters for each feature, it must fit the features."""
+    for_each = {
+        path: ops.broadcast_to(value, (changed, *value.shape))
+        for path, value in predicted.items()
+    }
+    filled = substitute(transformer, lambda path, node: for_each.get(path, node))
+    with suppress(ValueError):
+        if filled.forward_shape((changed,)) == (changed,):
+            return
+    shapes = {path: tuple(x.shape) for path, x in parameters(transformer).items()}
+    raise ValueError(
+        f"The predicted parameters of transformer must be those of one number, and "
+        f"the others must broadcast to ({changed},), but their shapes are {shapes}."
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,13 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.backend import Array, Shape, backend_of, is_array
 from arrayflows.backend.transfer import dtype_name
-from arrayflows.bijections.base import Bijection, apply
+from arrayflows.bijections.base import Bijection
+from arrayflows.bijections.calling import apply, conform
 from arrayflows.bijections.conditioner import Conditioner
-from arrayflows.context import spread
+from arrayflows.bijections.intervals import overall
+from arrayflows.context import batch_before, spread
+from arrayflows.domains import REALS, Interval
+from arrayflows.params import predicting
 from arrayflows.placement import adapt, as_array
 from arrayflows.tree import derived
 
@@ -36,7 +41,7 @@ class Coupling(Bijection):
 
     def __init__(self, mask: Any, conditioner: Callable[..., Bijection]) -> None:
         mask = np.asarray(backend_of(mask).to_numpy(mask) if is_array(mask) else mask)
-        if not mask.ndim or not np.isin(mask, (0, 1)).all():
+        if not mask.ndim or not mask.size or not np.isin(mask, (0, 1)).all():
             raise ValueError(f"mask must be an array of booleans, not {mask!r}.")
         if not callable(conditioner):
             raise TypeError(f"conditioner must be callable, not {conditioner!r}.")
@@ -51,7 +56,10 @@ class Coupling(Bijection):
     def split(self, x: Any) -> tuple[Array, Array]:
         """Return the kept and the changed entries, each `(*batch, count)`."""
         x = x if is_array(x) else as_array(x, "x")
-        backend, batch = backend_of(x), self._batch(tuple(x.shape))
+        backend, batch = (
+            backend_of(x),
+            batch_before(self.event_shape, tuple(x.shape), self),
+        )
         columns = ops.reshape(x, (math.prod(batch), len(self.mask))).mT
         if self._order:
             columns = backend.permute(columns, self._order)
@@ -64,11 +72,13 @@ class Coupling(Bijection):
     def merge(self, kept: Array, changed: Array) -> Array:
         """Undo `split`."""
         backend, batch = backend_of(changed), tuple(changed.shape[:-1])
-        rows = math.prod(batch)
-        parts = [
-            ops.reshape(part, (rows, part.shape[-1])).mT for part in (kept, changed)
-        ]
-        columns = backend.xp.concat(parts, axis=0)
+        sizes = self._kept, len(self.mask) - self._kept
+        if (kept.shape, changed.shape) != tuple([(*batch, size) for size in sizes]):
+            raise ValueError(
+                f"kept and changed must have shapes (*batch, {sizes[0]}) and (*batch, "
+                f"{sizes[1]}), not {tuple(kept.shape)} and {tuple(changed.shape)}."
+            )
+        columns = backend.xp.concat([ops.columns(kept), ops.columns(changed)], axis=0)
         if self._order:
             columns = backend.permute(columns, self._restoring_order)
         return ops.reshape(columns.mT, (*batch, *self.event_shape))
@@ -83,19 +93,16 @@ class Coupling(Bijection):
         self, x: Array, context: Array | None, inverse: bool
     ) -> tuple[Array, Array]:
         kept, changed = self.split(x)
-        shape, context = tuple(changed.shape), spread(context, tuple(kept.shape[:-1]))
-        if context is None or self.context_size == 0:
-            bijection = self.conditioner(kept)
+        context = spread(context, tuple(kept.shape[:-1]))
+        given = (
+            (kept,) if context is None or self.context_size == 0 else (kept, context)
+        )
+        if isinstance(self.conditioner, Conditioner):
+            bijection = self.conditioner(*given)
         else:
-            bijection = self.conditioner(kept, context)
-        if not isinstance(self.conditioner, Conditioner):
-            bijection = _vetted(bijection, changed)
+            with nullcontext() if backend_of(x).is_traced([x]) else predicting():
+                bijection = _vetted(self.conditioner(*given), changed, inverse)
         changed, log_det = apply(bijection, changed, context, 1, inverse)
-        if changed.shape != shape:
-            raise ValueError(
-                f"The conditioner's bijection turns changed entries of shape {shape} "
-                f"into shape {tuple(changed.shape)}."
-            )
         return self.merge(kept, changed), log_det
 
     @derived
@@ -114,14 +121,6 @@ class Coupling(Bijection):
     def _restoring_order(self) -> tuple[int, ...]:
         return ops.inverse_order(self._order)
 
-    def _batch(self, shape: Shape) -> Shape:
-        split = len(shape) - len(self.event_shape)
-        if split < 0 or shape[split:] != self.event_shape:
-            raise ValueError(
-                f"The mask has shape {self.event_shape}, but the input has shape {shape}."
-            )
-        return shape[:split]
-
     @property
     def event_ndims(self) -> int:
         return len(self.event_shape)
@@ -130,15 +129,44 @@ class Coupling(Bijection):
     def context_size(self) -> int | None:
         return getattr(self.conditioner, "context_size", None)
 
+    def image(self, interval: Interval) -> Interval:
+        return self._beside(interval, "codomain")
+
+    def preimage(self, interval: Interval) -> Interval:
+        return self._beside(interval, "domain")
+
+    @property
+    def domain(self) -> Interval:
+        return self.preimage(REALS)
+
+    @property
+    def codomain(self) -> Interval:
+        return self.image(REALS)
+
+    def _beside(self, kept: Interval, side: str) -> Interval:
+        """Only what the transformer's class states holds for all its parameters."""
+        transformer = getattr(self.conditioner, "transformer", None)
+        stated = getattr(type(transformer), side, None)
+        changed = stated if isinstance(stated, Interval) else REALS
+        return overall(kept).hull(changed) if self._kept else changed
+
     def forward_shape(self, shape: Shape) -> Shape:
-        return self._batch(shape) + self.event_shape
+        return batch_before(self.event_shape, shape, self) + self.event_shape
 
 
-def _vetted(bijection: Any, changed: Array) -> Bijection:
+def _vetted(bijection: Any, changed: Array, inverse: bool) -> Bijection:
     """Check what a user's conditioner returned, and bring it to the input."""
     if not isinstance(bijection, Bijection):
         raise TypeError(
-            f"The conditioner must return a Bijection, not {type(bijection).__name__}."
+            f"The conditioner must return a Bijection, not {type(bijection).__name__}. "
+            "Conditioner(network, transformer, changed) makes one from a network."
+        )
+    shape = tuple(conform(bijection, changed, inverse).shape)
+    if shape != changed.shape or bijection.event_ndims > 1 or bijection.added_ndims:
+        raise ValueError(
+            f"The conditioner's bijection must map the changed entries, of shape "
+            f"{tuple(changed.shape)}, row by row to that shape, but needs shape "
+            f"{shape} and has event_ndims={bijection.event_ndims}."
         )
     backend = backend_of(changed)
     return adapt(bijection, backend, backend.device_of(changed), dtype_name(changed))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple, Self
 
-from arrayflows import ops
+from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of
 from arrayflows.bijections.scalar import ScalarBijection
 from arrayflows.params import parameter
@@ -103,11 +103,21 @@ class RationalQuadraticSpline(ScalarBijection):
         >>> af.RationalQuadraticSpline.trainable((3,), bins=4).params.shape
         (3, 13)
         """
+        shape, bins = checks.counts(shape, "shape"), checks.count(bins, "bins")
         return cls((*shape, 3 * bins + 1), range_min, range_max, **options)
 
     @property
     def batch_shape(self) -> Shape:  # type: ignore[override]
         return tuple(self.params.shape[:-1])
+
+    def transform(self, x: Array) -> Array:
+        return self._map(x, inverse=False)[0]
+
+    def untransform(self, y: Array) -> Array:
+        return self._map(y, inverse=True)[0]
+
+    def log_derivative(self, x: Array, y: Array) -> Array:
+        return self._map(x, inverse=False)[1]
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
         return self._map(x, inverse=False)

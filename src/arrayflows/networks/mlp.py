@@ -26,7 +26,7 @@ class Dense(Module):
 
 
 class MLP(Module):
-    """Dense layers with an activation between them: `(..., inputs)` to `(..., outputs)`.
+    """Dense layers and activations, from `(..., inputs)` to `(..., outputs)`.
 
     Args:
         inputs, outputs: The widths of the two ends.
@@ -63,11 +63,8 @@ class MLP(Module):
             *checks.counts(hidden, "hidden"),
             checks.count(outputs, "outputs", least=0),
         )
-        rng, asarray, layers = (
-            np.random.default_rng(seed),
-            get_backend(backend).asarray,
-            [],
-        )
+        rng, asarray = np.random.default_rng(seed), get_backend(backend).asarray
+        layers = []
         for depth, (fan_in, fan_out) in enumerate(pairwise(widths)):
             silent = zero_output and depth == len(widths) - 2
             limit = 0 if silent else 1 / math.sqrt(max(fan_in, 1))
@@ -93,7 +90,7 @@ class MLP(Module):
         self, x, context = bring_together(self, x, context)
         if x.shape[-1:] != (self.inputs,):
             raise ValueError(
-                f"x must have shape (..., {self.inputs}), but has shape {tuple(x.shape)}."
+                f"x must have shape (..., {self.inputs}), not {tuple(x.shape)}."
             )
         context = check_context(self, context)
         batch = joint_batch(tuple(x.shape[:-1]), context)
@@ -106,11 +103,9 @@ class MLP(Module):
         It works on columns, so that the rows of its output are innermost in memory.
         """
         xp, batch = ops.namespace(x), tuple(x.shape[:-1])
-        rows, activation = math.prod(batch), ACTIVATIONS[self.activation]
-        columns = ops.reshape(x, (rows, x.shape[-1])).mT
+        columns, activation = ops.columns(x), ACTIVATIONS[self.activation]
         if context is not None:
-            given = ops.reshape(context, (rows, self.context_size)).mT
-            columns = xp.concat([columns, given], axis=0)
+            columns = xp.concat([columns, ops.columns(context)], axis=0)
         *inner, last = self.layers
         for layer in inner:
             columns = activation(layer(columns))
