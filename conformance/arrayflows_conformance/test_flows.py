@@ -1,0 +1,55 @@
+"""What only whole flows show: large inputs, and training."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import arrayflows as af
+from arrayflows_conformance.catalogue import DISTRIBUTIONS, SMALL
+from arrayflows_conformance.distributions import density_trial
+from arrayflows_conformance.gradients import evaluate, gradient_program
+from arrayflows_conformance.inputs import ROWS
+from arrayflows_conformance.target import Target
+from arrayflows_numpy.kernels import PATIENCE
+
+
+def test_a_large_input(target: Target, reference: Target) -> None:
+    """It takes several chunks, and is worth compiling kernels for."""
+    small = density_trial(DISTRIBUTIONS["NSF"].build(), target, reference)
+    rows = np.random.default_rng(0).choice(small.jacobians[1], PATIENCE + 3)
+    large = replace(small, inputs=small.rows(rows))
+    actual = large.actual(*large.inputs)
+    with target.unfused():
+        [whole] = small.actual(*small.inputs)
+    target.expect("chunked and fused against whole", actual, [whole[rows]])
+    if not target.has_gradients:
+        return
+
+    # Weighting a row by its count is the same as repeating it.
+    program = target.backend.compile(gradient_program(large))
+    actual = evaluate(program, large, [np.full(len(rows), 1 / len(rows))])
+    shares = np.bincount(rows, minlength=ROWS) / len(rows)
+    with reference.unfused():
+        expected = evaluate(gradient_program(small.exact), small.exact, [shares])
+    inputs = len(small.inputs)
+    target.expect("fused gradients", actual[inputs:], expected[inputs:])
+
+
+def test_fit_learns_or_says_that_it_cannot(target: Target) -> None:
+    place = {"backend": target.backend, "device": target.device, "dtype": target.dtype}
+    flow = af.NICE(3, **SMALL, **place)
+    x = np.random.default_rng(0).normal(1.0, 0.5, (ROWS, 3))
+
+    def fit() -> af.Distribution:
+        return af.fit(
+            flow, x, epochs=200, learning_rate=0.05, validation=0, progress=False
+        )[0]
+
+    if target.has_gradients:
+        # The best independent normals, which the flow's last layer alone can match.
+        best = -np.sum(np.log(x.std(axis=0) * np.sqrt(2 * np.pi * np.e)))
+        assert target.fetch([fit().log_prob(x)])[0].mean() > best - 0.1
+    else:
+        with pytest.raises(NotImplementedError, match="cannot train"):
+            fit()

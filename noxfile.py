@@ -1,0 +1,147 @@
+"""Everything that CI runs: `nox`. `nox --list` also shows the slow, optional sessions.
+
+Tests run against the built wheel. Arguments after `--` go to pytest.
+"""
+
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+
+ROOT = Path(__file__).parent
+PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+SCRATCH = TemporaryDirectory()  # shared by the sessions of one run
+EXTRAS = {"numpy": ["fast"], "torch": ["torch"], "jax": ["jax"]}
+EVERY_EXTRA = ["torch", "jax", "plot", "conformance"]
+
+
+def group(*names: str) -> tuple[str, ...]:
+    """The requirements of some dependency groups."""
+    return nox.project.dependency_groups(PYPROJECT, *names)
+
+
+@cache
+def ledger() -> str:
+    """The option that keeps a test from running again once it has passed."""
+    path = Path(SCRATCH.name, "passed")
+    path.touch()
+    return f"--ledger={path}"
+
+
+def install(session: nox.Session, extras: list[str], *requirements: str) -> None:
+    """Install the wheel, which the first session to need it builds."""
+    scratch = Path(SCRATCH.name)
+    if not any(scratch.glob("*.whl")):
+        build = "python", "-m", "pip", "wheel", "--no-deps", "-w", scratch, "."
+        session.run(*build, silent=True)
+    [wheel] = scratch.glob("*.whl")
+    # A reused environment holds an older build with the same version number.
+    session.install("--force-reinstall", "--no-deps", str(wheel))
+    session.install("--no-compile", f"{wheel}[{','.join(extras)}]", *requirements)
+
+
+def pytest(session: nox.Session, *arguments: str) -> None:
+    """Run pytest on all cores."""
+    session.run(
+        "pytest", "-q", "-nauto", "--dist=worksteal", *arguments, *session.posargs
+    )
+
+
+def conformance(session: nox.Session, backend: str, *arguments: str) -> None:
+    """Run the conformance suite as a user would, away from the checkout."""
+    with TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
+        suite = "--pyargs", "arrayflows_conformance"
+        pytest(session, *suite, "--backend", backend, *arguments)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the layering of imports."""
+    session.install(*group("lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    sources = os.pathsep.join(["src", "backends", "conformance"])
+    session.run("lint-imports", env={"PYTHONPATH": sources})
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source's types, against those of the frameworks."""
+    install(session, EVERY_EXTRA, *group("types", "torch"))
+    session.run("mypy")
+
+
+@nox.session
+def minimal(session: nox.Session) -> None:
+    """Test with no extras: NumPy without numba."""
+    install(session, ["conformance"], *group("test"))
+    pytest(session, "--backends=numpy")
+    conformance(session, "numpy")
+
+
+@nox.session
+@nox.parametrize("name", list(EXTRAS), ids=list(EXTRAS))
+def backend(session: nox.Session, name: str) -> None:
+    """Test one backend without the other frameworks."""
+    pinned = group("torch") if name == "torch" else ()
+    install(session, [*EXTRAS[name], "conformance"], *group("test"), *pinned)
+    pytest(session, f"--backends={name}", "-m", "backend", ledger())
+    conformance(session, name)
+
+
+@nox.session
+def plugin(session: nox.Session) -> None:
+    """Install the example backend, and run the conformance suite on it."""
+    install(session, ["conformance"], *group("test"), "./examples/strict_backend")
+    conformance(session, "strict", "--device", "device1")
+
+
+@nox.session
+def together(session: nox.Session) -> None:
+    """With all frameworks, run the docs and the tests that `backend` has not."""
+    install(session, EVERY_EXTRA, *group("test", "torch", "examples", "peers"))
+    pytest(session, f"--backends={','.join(EXTRAS)}", ledger())
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def quickstart(session: nox.Session, source: str) -> None:
+    """Install from a wheel or from the last commit, and run the example elsewhere."""
+    if source == "wheel":
+        install(session, ["plot"], *group("examples"))
+    else:
+        url = f"arrayflows[fast,plot] @ git+{ROOT.resolve().as_uri()}"
+        session.install("--no-compile", url, *group("examples"))
+    with TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
+        session.run("python", shutil.copy(ROOT / "examples/quickstart.py", "."))
+        if not Path("quickstart.png").exists():
+            session.error("The example saved no picture.")
+
+
+@nox.session(python=["3.11", "3.12", "3.13"], default=False)
+def pythons(session: nox.Session) -> None:
+    """Test every backend on each supported Python."""
+    install(session, EVERY_EXTRA, *group("test", "torch", "examples", "peers"))
+    pytest(session, f"--backends={','.join(EXTRAS)}")
+    for name in EXTRAS:
+        conformance(session, name)
+
+
+@nox.session(python="3.11", default=False)
+@nox.parametrize("name", list(EXTRAS), ids=list(EXTRAS))
+def oldest(session: nox.Session, name: str) -> None:
+    """Test one backend with every dependency at its lower bound."""
+    project = PYPROJECT["project"]
+    extras = ["fast", *EXTRAS[name], "conformance"]
+    bounds = project["dependencies"] + [
+        bound for extra in extras for bound in project["optional-dependencies"][extra]
+    ]
+    pins = [bound.replace(">=", "==") for bound in bounds if ">=" in bound]
+    install(session, extras, *group("test"), *pins)
+    pytest(session, f"--backends={name}")
+    conformance(session, name)
