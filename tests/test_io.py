@@ -1,0 +1,364 @@
+"""Saving and loading."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import stat
+import tracemalloc
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import host, perturbed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import arrayflows as af
+from arrayflows.io import container, encoding
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+fuzz = settings(max_examples=300, deadline=None, derandomize=True, database=None)
+
+
+class Box(af.Module):
+    content: object
+
+
+class Grown(af.Module):
+    old: int
+    new: float = 2.5
+    extra: tuple = dataclasses.field(default_factory=list)
+
+
+BOX, GROWN = f"{__name__}.Box", f"{__name__}.Grown"
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz") / "model.safetensors"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.fixture(scope="module")
+def intact():
+    module = Box((af.Affine([1.0, 2.0], af.Const(3.0)), {"n": np.arange(3)}))
+    return container.pack(*encoding.encode(module))
+
+
+def described(node):
+    """A tree as plain values that are equal only if the trees are exactly so."""
+    if isinstance(node, af.Module):
+        return type(node), described(vars(node))
+    if isinstance(node, np.ndarray | np.generic):
+        return node.dtype.name, node.shape, repr(node.tolist())
+    if isinstance(node, dict):
+        return dict, described(tuple(node.items()))
+    if isinstance(node, tuple):
+        return tuple(map(described, node))
+    return type(node), repr(node)
+
+
+def written(path, structure, arrays=None):
+    """A file with a right checksum, whatever it holds."""
+    path.write_bytes(container.pack(structure, arrays or {}))
+    return path
+
+
+def resealed(header, body=b""):
+    """The bytes of a file with any header, whose blank checksum is filled in."""
+    text = json.dumps(header, separators=(",", ":")).encode()
+    data = len(text).to_bytes(8, "little") + text + body
+    return data.replace(b"0" * 64, hashlib.sha256(data).hexdigest().encode())
+
+
+def metadata(structure, version="1"):
+    fields = {"arrayflows": version, "structure": structure, "sha256": "0" * 64}
+    return {"__metadata__": fields}
+
+
+# Round trips
+
+
+def test_a_flow_keeps_its_densities_on_the_way_to_numpy_and_back(backend, path):
+    flow = perturbed(af.RealNVP(2, context=1, layers=2, hidden=(4,)))
+    x, context = np.random.default_rng(0).normal(size=(5, 2)), np.ones((5, 1))
+    af.save(flow, path)
+    expected, density = (
+        host(flow.log_prob(x, context)),
+        af.load(path).log_prob(x, context),
+    )
+    assert af.get_backend(density) is backend
+    np.testing.assert_array_equal(host(density), expected)
+    elsewhere = af.load(str(path), backend="numpy", dtype="float64").log_prob(
+        x, context
+    )
+    assert elsewhere.dtype == np.float64
+    np.testing.assert_allclose(elsewhere, expected, rtol=1e-5)
+
+
+table = np.arange(12.0).reshape(3, 4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        np.array(1.5),
+        np.zeros((0, 3), np.float32),
+        (table.T, table[::-1, ::2], np.asfortranarray(table), table.astype(">f8")),
+        np.broadcast_to(np.float16(2), (2, 3)),
+        (np.array([2**63 - 1]), np.array([255], np.uint8), np.array([True, False])),
+        np.array([np.inf, -np.inf, np.nan, -0.0]),
+        (np.float32(0.1), np.int16(-3), np.bool_(True), np.float64(0.1)),
+        (None, True, 1, 1.0, -0.0, 0.1, 2**80, math.inf, -math.inf, math.nan),
+        ("", "naïve\n\ud800", "inf", f'"sha256":"{"0" * 64}"'),
+        ((), ((),), {}, {"array": "content"}, {"float": "inf"}),
+        {1: table, "1": 2 * table, "a.b": table[0], "a": {"b": table[1]}, (1, 2): None},
+        {"z": Box(af.Const(table)), "a": af.Constrained(table, af.Scale(2.0))},
+    ],
+    ids=lambda content: type(content).__name__,
+)
+def test_any_field_comes_back_exactly(content, path):
+    af.save(Box(content), path)
+    assert described(af.load(path, backend="numpy")) == described(Box(content))
+
+
+def test_static_numpy_scalars_stay_static(path):
+    names = np.array(["a", "b"])
+    af.save(Box({"ends": (np.float64(0), 1.0), names[0]: tuple(names)}), path)
+    assert af.load(path).content == {"ends": (0.0, 1.0), "a": ("a", "b")}
+    assert af.parameters(af.load(path)) == {}
+
+
+def test_a_loaded_module_does_not_depend_on_its_file(path):
+    af.save(af.Shift([1.0, 2.0]), path)
+    loaded = af.load(path, backend="numpy")
+    path.write_bytes(bytes(path.stat().st_size))
+    assert loaded.shift.tolist() == [1.0, 2.0]
+
+
+def test_safetensors_reads_the_arrays_by_their_paths(path):
+    flow = perturbed(af.NICE(2, layers=1, hidden=(3,), backend="numpy"))
+    af.save(flow, path)
+    arrays = safetensors.numpy.load_file(path)
+    for name, value in af.parameters(flow).items():
+        np.testing.assert_array_equal(arrays[name], value)
+
+
+# What cannot be saved
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (af.Shift(af.Constrained((2,), np.exp)), r"'shift\.constraint'.*Replace it"),
+        (Box((1, {"f": lambda x: x})), r"'content\.1\.f'.*function.*Replace it"),
+        (Box({1, 2}), "'content'.*set.*Fields may hold"),
+        (Box(np.array(["text"])), "'content', an array of type"),
+        (Box.__new__(Box), r"Box.*never set \['content'\]"),
+        ("model.safetensors", "module must be a Module, not str"),
+    ],
+    ids=["constraint", "function", "set", "text", "unset", "swapped"],
+)
+def test_what_a_file_cannot_hold_is_named(module, message, path):
+    with pytest.raises(TypeError, match=message):
+        af.save(module, path)
+    assert not any(path.parent.iterdir())
+
+
+def test_a_native_network_is_named(path):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match=r"'content'.*Linear.*built-in network"):
+        af.save(Box(torch.nn.Linear(1, 1)), path)
+
+
+def test_save_refuses_what_load_would(path):
+    deep = None
+    for _ in range(encoding.MAX_DEPTH):
+        deep = Box(deep)
+    af.save(deep, path)
+    assert isinstance(af.load(path), Box)
+    with pytest.raises(ValueError, match="nested more than 100 deep"):
+        af.save(Box(deep), path)
+    with pytest.raises(ValueError, match="Keep long sequences in arrays"):
+        af.save(Box("x" * container.MAX_HEADER_BYTES), path)
+
+
+# Writing
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_failed_save_leaves_the_old_file_and_no_litter(
+    step, error, path, monkeypatch
+):
+    def fail(*args):
+        raise error("interrupted")
+
+    af.save(Box("old"), path)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, step, fail)
+        with pytest.raises(error, match="interrupted"):
+            af.save(Box("new"), path)
+    assert af.load(path).content == "old"
+    assert list(path.parent.iterdir()) == [path]
+
+
+@posix
+def test_permissions_follow_the_umask_and_then_the_old_file(path):
+    before = os.umask(0o027)
+    try:
+        af.save(Box(1), path)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o640
+        path.chmod(0o606)
+        af.save(Box(2), path)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o606
+    finally:
+        os.umask(before)
+
+
+@posix
+def test_saving_through_a_link_keeps_the_link(path):
+    link = path.with_name("latest")
+    link.symlink_to(path.name)
+    for content in ("first", "second"):
+        af.save(Box(content), link)
+        assert link.is_symlink()
+        assert af.load(path).content == content
+
+
+def test_paths_that_are_not_files(path):
+    with pytest.raises(OSError, match="not a regular file"):
+        af.save(Box(1), path.parent)
+    with pytest.raises(FileNotFoundError):
+        af.save(Box(1), path / "inner")
+    with pytest.raises(FileNotFoundError):
+        af.load(path)
+
+
+# Classes and fields
+
+
+def test_a_missing_field_takes_its_default(path):
+    grown = af.load(written(path, {"class": GROWN, "fields": {"old": 1}}))
+    assert (grown.old, grown.new, grown.extra) == (1, 2.5, ())
+
+
+@pytest.mark.parametrize(
+    ("structure", "message"),
+    [
+        ({"class": "lab.Layer", "fields": {}}, r"'lab\.Layer'. Import the module"),
+        ({"class": "builtins.dict", "fields": {}}, "unknown class"),
+        ({"class": GROWN, "fields": {"new": 1.0}}, "lacks the field 'old'"),
+        ({"class": GROWN, "fields": {"old": 1, "to": 2}}, r"has the fields \['to'\]"),
+        (
+            {"class": BOX, "fields": {"content": {"array": "x"}}},
+            "'content' is malformed",
+        ),
+        ([1, 2], "not a module"),
+    ],
+)
+def test_a_structure_that_does_not_fit_is_explained(structure, message, path):
+    with pytest.raises(ValueError, match=message):
+        af.load(written(path, structure))
+
+
+@pytest.mark.parametrize(("uses", "message"), [(0, "no field"), (2, "malformed")])
+def test_each_array_is_used_once(uses, message, path):
+    structure = {"class": BOX, "fields": {"content": [{"array": "x"}] * uses}}
+    with pytest.raises(ValueError, match=message):
+        af.load(written(path, structure, {"x": table}))
+
+
+# Damaged files
+
+
+def test_every_truncation_and_every_altered_byte_is_refused(intact, path):
+    for index, byte in enumerate(intact):
+        altered = intact[:index] + bytes([byte ^ 1]) + intact[index + 1 :]
+        for data in (intact[:index], altered):
+            path.write_bytes(data)
+            with pytest.raises(ValueError, match=r"Cannot load .*model\.safetensors"):
+                af.load(path)
+
+
+def test_each_kind_of_bad_file_is_told_apart(intact, path):
+    for data, message in [
+        (b"", "truncated"),
+        (intact[:50], "truncated"),
+        (intact[:-1], "checksum is wrong"),
+        (intact + b"\0", "checksum is wrong"),
+        (b"PK\x03\x04 an archive of something else", "not a file that arrayflows"),
+        (safetensors.numpy.save({"weight": table}), "not a file that arrayflows"),
+        (resealed(metadata("?", version="2")), "version 2.*Upgrade"),
+    ]:
+        path.write_bytes(data)
+        with pytest.raises(ValueError, match=message):
+            af.load(path)
+
+
+def test_enormous_claims_are_refused_in_little_memory(path):
+    def tensor(shape, size, dtype="F32"):
+        entry = {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}
+        return resealed(metadata("null") | {"x": entry}, bytes(min(size, 4)))
+
+    brackets = b"[" * 10**5
+    for data, message in [
+        ((2**40).to_bytes(8, "little") + b"{}", "the limit is 16,777,216"),
+        (len(brackets).to_bytes(8, "little") + brackets, "header is damaged"),
+        (resealed(metadata("[" * 10**5 + "]" * 10**5)), "nested"),
+        (resealed(metadata("[" * 200 + "]" * 200)), "nested more than 100"),
+        (tensor([2**38], 2**40), "malformed"),
+        (tensor([2**40, 2**40], 4), "malformed"),
+        (tensor([0, 2**63], 0), "malformed"),
+        (tensor([2], 4, "BF16"), "malformed"),
+    ]:
+        path.write_bytes(data)
+        tracemalloc.start()
+        try:
+            with pytest.raises(ValueError, match=message):
+                af.load(path)
+            assert tracemalloc.get_traced_memory()[1] < 5e6
+        finally:
+            tracemalloc.stop()
+
+
+@fuzz
+@given(start=st.integers(0, 600), cut=st.integers(0, 20), patch=st.binary(max_size=20))
+def test_spliced_bytes_are_refused(intact, scratch, start, cut, patch):
+    data = intact[:start] + patch + intact[start + cut :]
+    scratch.write_bytes(data if data != intact else b"")
+    with pytest.raises(ValueError, match="Cannot load"):
+        af.load(scratch)
+
+
+words = st.sampled_from(
+    ["class", "fields", "array", "dict", "float", "content", "x", BOX]
+)
+structures = st.recursive(
+    st.none() | st.integers() | st.floats() | words,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(words, inner, max_size=2)
+        | st.fixed_dictionaries(
+            {"dict": st.lists(st.lists(inner, max_size=3), max_size=2)}
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@fuzz
+@given(structures)
+def test_any_structure_with_a_right_checksum_loads_or_is_refused(scratch, content):
+    written(scratch, {"class": BOX, "fields": {"content": content}})
+    try:
+        outcome = type(af.load(scratch, backend="numpy")).__name__
+    except ValueError as error:
+        outcome = str(error)
+    assert outcome.startswith(("Box", "Cannot load"))
