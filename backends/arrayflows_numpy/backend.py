@@ -11,7 +11,7 @@ from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, RecordingNamespace, record
 from arrayflows.backend import Array, Program, Random, Shape
 from arrayflows.backend.rows import map_chunks
-from arrayflows.fusion.trace import Fused
+from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import kernels
 from arrayflows_numpy.threads import in_parallel
 
@@ -45,6 +45,11 @@ class NumpyBackend(TapeBackend):
     name, version = "numpy", np.__version__
     native, node, xp = np, NumpyNode, NumpyNode.xp
     array_types = (np.ndarray, np.generic, NumpyNode)
+
+    def __init__(self) -> None:
+        # glibc hands freed memory back to the system, to be faulted in again at every
+        # step, until it has seen a block this large come and go.
+        np.empty(31 << 20, np.uint8)
 
     def asarray(self, x: Array, device: str | None = None) -> Array:
         return x if isinstance(x, Node) else np.asarray(x)
@@ -90,7 +95,7 @@ class NumpyBackend(TapeBackend):
         options: tuple[Any, ...],
     ) -> tuple[Array, ...]:
         if kernels.AVAILABLE and (
-            fused := Fused.of(kernels.launcher, function, operands, stacked, options)
+            fused := fuse(kernels.Launcher, function, operands, stacked, options)
         ):
             return record("fused", fused, tuple(operands))  # type: ignore[no-any-return]
         return super().elementwise(function, operands, stacked, options)

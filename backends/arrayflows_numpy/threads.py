@@ -2,14 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 from arrayflows.backend.rows import in_turn
 
+_CONTROLLABLE = find_spec("threadpoolctl") is not None
 _busy = threading.Lock()
 
 
@@ -56,20 +58,23 @@ def share(task: Callable[[int], None], items: range, threads: int) -> None:
                 helper.result()
 
 
-def in_parallel(task: Callable[[int], None], items: range) -> None:
-    """Share out the items among as many threads as BLAS may use, with one BLAS thread each.
-
-    That limit holds for the whole process, so only one caller at a time sets it.
-    """
-    if (
-        len(items) < 2
-        or not find_spec("threadpoolctl")
-        or not _busy.acquire(blocking=False)
-    ):
-        return in_turn(task, items)
+@contextmanager
+def all_cores() -> Iterator[bool]:
+    """Whether this caller may spread out. Thread limits are process-wide, so one may."""
+    lock = _busy
+    free = lock.acquire(blocking=False)
     try:
+        yield free
+    finally:
+        if free:
+            lock.release()
+
+
+def in_parallel(task: Callable[[int], None], items: range) -> None:
+    """Share items among the threads that BLAS may use, and hold BLAS to one each."""
+    with all_cores() as free:
+        if not (free and _CONTROLLABLE):
+            return in_turn(task, items)
         threads = max((library["num_threads"] for library in _blas().info()), default=1)
         with _blas().limit(limits=1):
-            share(task, items, threads)
-    finally:
-        _busy.release()
+            return share(task, items, threads)

@@ -24,6 +24,7 @@ _COMPARISONS = {
     "greater_equal": ">=",
     "equal": "==",
 }
+_INTRINSICS = {"sqrt": "sqrt", "multiply_add": "fmuladd"}
 _INSTRUCTIONS = {
     "add": "fadd",
     "subtract": "fsub",
@@ -166,12 +167,11 @@ class _Emitter:
             return builder.fcmp_ordered(_COMPARISONS[name], *args)
         if name == "not_equal":
             return builder.fcmp_unordered("!=", *args)
-        if name == "sqrt":
-            kind = ir.FunctionType(self.floats, [self.floats])
-            symbol = f"llvm.sqrt.v{self.lanes}f{self.info.bits}"
-            return builder.call(
-                cgutils.get_or_insert_function(builder.module, kind, symbol), args
-            )
+        if name in _INTRINSICS:
+            kind = ir.FunctionType(self.floats, [self.floats] * len(args))
+            symbol = f"llvm.{_INTRINSICS[name]}.v{self.lanes}f{self.info.bits}"
+            function = cgutils.get_or_insert_function(builder.module, kind, symbol)
+            return builder.call(function, args)
         return self._emit_on_bits(name, builder.bitcast(args[0], self.integers))
 
     def _emit_on_bits(self, name: str, bits: Any) -> Any:

@@ -1,7 +1,7 @@
 """torch as a backend."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from torch.optim.adam import adam
 
+from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
-from arrayflows.backend.rows import CACHE_ENTRIES, GPU_ENTRIES, map_chunks
+from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
 from arrayflows_torch.kernels import fused_call, is_transformed
+from arrayflows_torch.replay import as_one_call, record_dispatch
+from arrayflows_torch.threads import in_parallel
 
 
 class TorchRandom:
@@ -63,7 +66,7 @@ class TorchBackend(Backend):
     def constant(self, values: tuple[int, ...], like: Array) -> Array:
         if is_transformed([like]):
             return torch.tensor(values, device=like.device)
-        return _constant(values, like.device)
+        return as_one_call(partial(_constant, values, like.device))
 
     def random(self, rng: Any, device: str | None) -> Random:
         if isinstance(rng, Integral):
@@ -127,9 +130,20 @@ class TorchBackend(Backend):
         return x.detach()
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
-        return is_transformed(arrays) or (
-            torch.is_grad_enabled() and any([x.requires_grad for x in arrays])
+        return (
+            is_transformed(arrays)
+            or torch._C._is_any_autocast_enabled()
+            or (torch.is_grad_enabled() and any(x.requires_grad for x in arrays))
         )
+
+    def compile(self, program: Program) -> Program:
+        on_host = replaying(program, record_dispatch, _describe)
+
+        def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
+            with torch.no_grad():
+                return (on_host if inputs[0].is_cpu else program)(fixed, *inputs)
+
+        return run
 
     def map_rows(
         self,
@@ -138,8 +152,11 @@ class TorchBackend(Backend):
         inputs: Sequence[Any],
         width: int,
     ) -> tuple[Array, ...]:
-        entries = 2 * CACHE_ENTRIES if inputs[0].is_cpu else GPU_ENTRIES
-        return map_chunks(torch, program, fixed, inputs, width, entries)
+        if inputs[0].is_cpu:
+            return map_chunks(
+                torch, program, fixed, inputs, width, for_each=in_parallel
+            )
+        return map_chunks(torch, program, fixed, inputs, width, GPU_ENTRIES)
 
     def elementwise(
         self,
@@ -174,8 +191,15 @@ class TorchBackend(Backend):
         with torch.autocast(a.device.type, enabled=False):
             return a @ b
 
-    def dense(self, weight: Array, columns: Array, bias: Array) -> Array:
-        return torch.addmm(bias[:, None], weight, columns)
+    def dense(
+        self,
+        weight: Array,
+        columns: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        result = torch.addmm(bias[:, None], weight, columns)
+        return activation(result) if activation else result
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return x.index_select(0, self.constant(order, x))
@@ -191,3 +215,7 @@ class TorchBackend(Backend):
 def _constant(values: tuple[int, ...], device: torch.device) -> Array:
     with torch.inference_mode(False):
         return torch.tensor(values, device=device)
+
+
+def _describe(x: Array) -> Any:
+    return x.shape, x.stride(), x.dtype

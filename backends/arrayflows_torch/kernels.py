@@ -1,15 +1,16 @@
 """Traced kernels as autograd functions."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from arrayflows.backend import Array
-from arrayflows.fusion.trace import Fused, Kernel
+from arrayflows.fusion.trace import Fused, Kernel, fuse
 from arrayflows_numpy import kernels as host
+from arrayflows_torch.replay import as_one_call
 
 
 def is_transformed(arrays: Sequence[Array]) -> bool:
@@ -23,15 +24,14 @@ def is_transformed(arrays: Sequence[Array]) -> bool:
     )
 
 
-@lru_cache(maxsize=256)
 def _on_host(kernel: Kernel) -> Callable[..., tuple[Array, ...]]:
-    launch = host.launcher(kernel)
+    launch = host.Launcher(kernel)
 
     def on_tensors(*tensors: Array) -> tuple[Array, ...]:
         results = launch(*[x.numpy(force=True) for x in tensors])
         return tuple([torch.from_numpy(x) for x in results])
 
-    return on_tensors
+    return partial(as_one_call, on_tensors)
 
 
 class _FusedFunction(torch.autograd.Function):
@@ -66,9 +66,9 @@ def fused_call(
 ) -> tuple[Array, ...]:
     """Carry out `Backend.elementwise` with a kernel, if the device has them."""
     launcher = _on_host if operands[0].is_cpu and host.AVAILABLE else None
-    fused = launcher and Fused.of(launcher, function, operands, stacked, options)
+    fused = launcher and fuse(launcher, function, operands, stacked, options)
     if not fused:
         return unfused(*operands)
-    if torch.is_grad_enabled() and any([x.requires_grad for x in operands]):
+    if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
         return _FusedFunction.apply(fused, unfused, *operands)  # type: ignore[no-any-return, no-untyped-call]
     return fused(*operands)

@@ -1,7 +1,7 @@
 """What NumPy and CuPy share: the tape, replay and Adam."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.autodiff import reverse
 from arrayflows.autodiff.node import Node, record
-from arrayflows.autodiff.replay import replaying
+from arrayflows.autodiff.replay import record_on_tape, replaying
 from arrayflows.backend import Array, Backend, Program
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
 
@@ -55,7 +55,7 @@ class TapeBackend(Backend):
         return self.node in map(type, arrays)
 
     def compile(self, program: Program) -> Program:
-        return replaying(self.node, program)
+        return replaying(program, partial(record_on_tape, self.node))
 
     def constant(self, values: tuple[int, ...], like: Array) -> Array:
         return _constant(self, values, self.device_of(like))
@@ -85,8 +85,20 @@ class TapeBackend(Backend):
     def _relu(self, x: Array) -> Array:
         return self.native.maximum(x, 0)
 
-    def dense(self, weight: Array, columns: Array, bias: Array) -> Array:
-        return record("dense", _dense, (weight, columns, bias))
+    def dense(
+        self,
+        weight: Array,
+        columns: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        if activation and columns.shape[1] >= 64:  # fewer rows do not repay a launch
+            operands = weight @ columns, bias[:, None]
+            return self.elementwise(_activate, operands, (False, False), (activation,))[
+                0
+            ]
+        result = record("dense", _dense, (weight, columns, bias))
+        return activation(result) if activation else result
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return record("permute", self._permute, (x, order))
@@ -103,6 +115,12 @@ def _dense(weight: Array, columns: Array, bias: Array) -> Array:
     result = weight @ columns
     result += bias[:, None]
     return result
+
+
+def _activate(
+    x: Array, bias: Array, activation: Callable[[Array], Array]
+) -> tuple[Array]:
+    return (activation(x + bias),)
 
 
 @lru_cache(maxsize=1024)

@@ -206,7 +206,7 @@ def record(
     first = value[0] if several and value else value
     if not hasattr(first, "ndim") or hasattr(first, "kind"):
         return value  # a shape or a type, which new values would not change
-    cls, symbolic = type(sources[0]), any([source.symbolic for source in sources])
+    cls, symbolic = type(sources[0]), any(source.symbolic for source in sources)
     node = cls(value, symbolic, name, function, args, kwargs)
     if not several:
         return node

@@ -6,14 +6,22 @@ is walked, no shape is checked and no tape is built.
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from arrayflows.autodiff.node import Node, history, nodes_in, parents
 from arrayflows.backend import Array, Program
 
+Function = Callable[..., Any]
 
-def straight_line(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., Any]:
-    """Make the function from the values of `inputs` to those of `outputs`."""
+
+def straight_line(
+    inputs: Sequence[Any], outputs: Sequence[Any], effects: Sequence[Node] = ()
+) -> Function:
+    """Make the function from the values of `inputs` to those of `outputs`.
+
+    `effects` are calls that must be made although no output depends on their results.
+    """
     scope: dict[str, Any] = {}
 
     def text(arg: Any) -> str:
@@ -29,7 +37,7 @@ def straight_line(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[...
         [f"return ({''.join(f'{text(x)}, ' for x in outputs)})"],
         set(nodes_in(outputs)),
     )
-    for node in reversed(history(outputs)):
+    for node in reversed(history([*outputs, *effects])):
         if node.name is not None:
             # Freed arrays make room in the cache for the next ones.
             finished = set(parents(node)) - needed
@@ -44,34 +52,44 @@ def straight_line(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[...
     return scope.pop("replay")  # type: ignore[no-any-return]
 
 
-def replaying(cls: type[Node], program: Program) -> Program:
-    """Record a program when a set of shapes comes again, and replay it from then on."""
+def replaying(
+    program: Program,
+    recorder: Callable[[Function, Sequence[Any]], Function | None],
+    describe: Callable[[Array], Any] = attrgetter("shape", "dtype"),
+) -> Program:
+    """Record a program when a set of shapes comes again, and replay it from then on.
 
-    def eager(count: int) -> Callable[..., Any]:
-        return lambda *arrays: program(arrays[:count], *arrays[count:])
+    Args:
+        program: What to run.
+        recorder: Makes a replay of a function on given arrays, or None if it cannot.
+        describe: What a replay assumes of each array.
+    """
 
     @lru_cache(maxsize=32)
-    def versions(signature: tuple[Any, ...]) -> list[Callable[..., Any]]:
+    def versions(signature: tuple[Any, ...]) -> list[Function]:
         return []
 
     def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
-        arrays = (*fixed, *inputs)
-        known = versions(
-            tuple([x if x is None else (x.shape, x.dtype) for x in arrays])
-        )
+        arrays, count = (*fixed, *inputs), len(fixed)
+        known = versions(tuple([x if x is None else describe(x) for x in arrays]))
         if not known:
-            known.append(eager(len(fixed)))
+            known.append(lambda *arrays: program(arrays[:count], *arrays[count:]))
         elif len(known) == 1:
-            nodes = [x if x is None else cls(x, symbolic=True) for x in arrays]
-            try:
-                outputs = known[0](*nodes)
-            except (TypeError, AttributeError):
-                # A user's layer needs real arrays. A true fault will recur below.
-                outputs = (None,)
-            if all(isinstance(x, Node) for x in outputs):
-                known.append(straight_line(nodes, outputs))
-                return tuple([x.value for x in outputs])
-            known.append(known[0])
-        return known[-1](*arrays)  # type: ignore[no-any-return]
+            known.append(recorder(known[0], arrays) or known[0])
+        return known[-1](*arrays)
 
     return run
+
+
+def record_on_tape(
+    cls: type[Node], function: Function, arrays: Sequence[Any]
+) -> Function | None:
+    """The recorder of `replaying` for backends that use the tape."""
+    nodes = [x if x is None else cls(x, symbolic=True) for x in arrays]
+    try:
+        outputs = function(*nodes)
+    except (TypeError, AttributeError):
+        return None  # a user's layer needs real arrays
+    if not all(isinstance(x, Node) for x in outputs):
+        return None
+    return straight_line(nodes, outputs)

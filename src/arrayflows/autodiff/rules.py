@@ -112,7 +112,7 @@ _ELEMENTWISE: dict[str, Sequence[Rule]] = {
         lambda xp, g, out, condition, a, b: xp.where(condition, g, 0.0),
         lambda xp, g, out, condition, a, b: xp.where(condition, 0.0, g),
     ),
-    "relu": (lambda xp, g, out, x: g * (out > 0),),
+    "relu": (lambda xp, g, out, x: xp.where(x > 0, g, 0.0),),
     "sigmoid": (lambda xp, g, out, x: g * out * (1 - out),),
     "ndtr": (lambda xp, g, out, x: g * xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),),
     "ndtri": (
@@ -210,7 +210,17 @@ def _scatter(g: Array, shape: tuple[int, ...], index: Any) -> Array:
 
 
 def _getitem(xp: Any, g: Array, out: Array, x: Array, index: Any) -> Array:
+    if _only_adds_axes(index):
+        return g.reshape(x.shape)
     return record("scatter", _scatter, (g, x.shape, index))
+
+
+def _only_adds_axes(index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else (index,)
+    return all(
+        part is None or part is ... or (isinstance(part, slice) and part == slice(None))
+        for part in parts
+    )
 
 
 def _take(

@@ -205,9 +205,16 @@ class Backend(ABC):
         """Multiply matrices without the reduced precision that GPUs may default to."""
         return a @ b
 
-    def dense(self, weight: Array, columns: Array, bias: Array) -> Array:
-        """Compute `weight @ columns + bias[:, None]`."""
-        return weight @ columns + bias[:, None]
+    def dense(
+        self,
+        weight: Array,
+        columns: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """Compute `weight @ columns + bias[:, None]`, then any elementwise activation."""
+        result = weight @ columns + bias[:, None]
+        return activation(result) if activation else result
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         """Reorder the first axis."""

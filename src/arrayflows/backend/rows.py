@@ -1,5 +1,6 @@
 """Running a row-wise program on chunks that fit in cache."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -32,22 +33,24 @@ def map_chunks(
     if rows <= size:
         return program(fixed, *inputs)
 
-    def evaluate(chunk: slice) -> tuple[Any, ...]:
-        return program(fixed, *(x if x is None else x[chunk, ...] for x in inputs))
+    outputs: list[Any] = []
+    allocating = threading.Lock()
 
     def fill(start: int) -> None:
         # The last chunk overlaps its neighbour, so that all chunks have one shape.
         begin = min(start, rows - size)
-        chunk = slice(begin, begin + size)
-        for output, part in zip(outputs, evaluate(chunk), strict=True):
-            output[start : chunk.stop, ...] = part[start - begin :, ...]
+        stop = begin + size
+        parts = program(
+            fixed, *(x if x is None else x[begin:stop, ...] for x in inputs)
+        )
+        with allocating:
+            if not outputs:
+                outputs.extend(
+                    xp.empty((rows, *x.shape[1:]), dtype=x.dtype, device=x.device)
+                    for x in parts
+                )
+        for output, part in zip(outputs, parts, strict=True):
+            output[start:stop, ...] = part[start - begin :, ...]
 
-    first = evaluate(slice(0, size))
-    outputs = tuple(
-        xp.empty((rows, *part.shape[1:]), dtype=part.dtype, device=part.device)
-        for part in first
-    )
-    for output, part in zip(outputs, first, strict=True):
-        output[:size, ...] = part
-    for_each(fill, range(size, rows, size))
-    return outputs
+    for_each(fill, range(0, rows, size))
+    return tuple(outputs)

@@ -1,6 +1,6 @@
 """exp and log as plain arithmetic, because calls to libm keep a loop from vectorising.
 
-Each is within about two units in the last place, and keeps NaN and infinity right.
+Each is within about three units in the last place, and keeps NaN and infinity right.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 
 from arrayflows.autodiff.node import record
 from arrayflows.backend import Array
+from arrayflows.fusion.trace import Kernel
 
 # ln 2 in two parts. The first has few bits, so its multiples are exact.
 _LN2_HEAD = 0.693359375
@@ -56,8 +57,8 @@ def exp(xp: Any, x: Array) -> Array:
     shifter = 1.5 * 2.0**info.nmant + bias
     shifted = x * math.log2(math.e) + shifter
     k = shifted - shifter
-    r = (x - k * _LN2_HEAD) - k * _LN2_TAIL
-    taylor = [1 / math.factorial(n) for n in range(8 if info.bits == 32 else 14)]
+    r = (x + k * -_LN2_HEAD) + k * -_LN2_TAIL
+    taylor = [1 / math.factorial(n) for n in range(7 if info.bits == 32 else 14)]
     return _polynomial(r, taylor) * record("into_exponent", _into_exponent, (shifted,))
 
 
@@ -84,4 +85,21 @@ def log1p(xp: Any, x: Array) -> Array:
     return log(xp, total) + lost
 
 
-ELEMENTARY = {"exp": exp, "log": log, "log1p": log1p}
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    """a·b + c for float32, rounded once as the instruction is: the product is exact."""
+    a, b, c = map(np.float32, (a, b, c))
+    return (np.multiply(a, b, dtype=np.float64) + c).astype(np.float32)
+
+
+def _add(xp: Any, a: Array, b: Array) -> Array:
+    for product, term in ((a, b), (b, a)):
+        if getattr(product, "name", None) == "multiply":
+            return record("multiply_add", _multiply_add, (*product.args, term))
+    return a + b
+
+
+def as_arithmetic(kernel: Kernel) -> Kernel:
+    """Rewrite a kernel in operations that SIMD units and NumPy round alike."""
+    with np.errstate(all="ignore"):
+        kernel = kernel.rewritten({"exp": exp, "log": log, "log1p": log1p})
+        return kernel.rewritten({"add": _add}) if kernel.dtype == "float32" else kernel

@@ -1,4 +1,4 @@
-"""Presenting a kernel's arrays as blocks of shape (count, outer, inner)."""
+"""Seeing a kernel's elements, whatever their shape, as a table of rows and columns."""
 
 import math
 from collections.abc import Sequence
@@ -9,40 +9,39 @@ from arrayflows.backend import Array, Shape
 from arrayflows.fusion.trace import Kernel
 
 
-def as_tables(
-    xp: Any, kernel: Kernel, operands: Sequence[Array]
-) -> tuple[Shape, Shape, list[Array]]:
-    """View each operand as (rows, columns, count), where a broadcast axis has size 1.
+class Layout:
+    """How operands of given shapes map to tables. A launcher keeps it for reuse.
 
-    Returns the shape of the elements, that shape as (rows, columns), and the views.
+    Attributes:
+        plane: The elements' shape as (rows, columns).
+        result_shapes: The shape of each result, stacked ones with their last axis.
     """
-    pairs = zip(operands, kernel.inputs, strict=True)
-    stacks = [x if isinstance(group, tuple) else x[..., None] for x, group in pairs]
-    shape = ops.broadcast_shapes(*[x.shape[:-1] for x in stacks])
-    plane = (math.prod(shape[:-1]), math.prod(shape[-1:]))
 
-    def table(x: Array) -> Array:
-        x = x if x.ndim >= 3 else x[(None,) * (3 - x.ndim)]
-        if len(shape) <= 2:
-            return x
-        if math.prod(x.shape[:-2]) != 1:
-            x = xp.broadcast_to(x, (*shape[:-1], *x.shape[-2:]))
-        return xp.reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
-
-    return shape, plane, [table(x) for x in stacks]
-
-
-def from_blocks(
-    xp: Any, kernel: Kernel, blocks: Sequence[Array], shape: Shape, inner: int
-) -> tuple[Array, ...]:
-    """View output blocks in the elements' shape. Table axis `inner` was innermost."""
-    axes = (1, 2, 0) if inner else (2, 1, 0)
-    return tuple(
-        [
-            xp.reshape(
-                xp.permute_dims(block, axes),
-                (*shape, len(group)) if isinstance(group, tuple) else shape,
-            )
-            for block, group in zip(blocks, kernel.outputs, strict=True)
+    def __init__(self, kernel: Kernel, shapes: Sequence[Shape]) -> None:
+        pairs = zip(shapes, kernel.inputs, strict=True)
+        stacks = [(*s,) if isinstance(group, tuple) else (*s, 1) for s, group in pairs]
+        shape = ops.broadcast_shapes(*[stack[:-1] for stack in stacks])
+        self.plane = math.prod(shape[:-1]), math.prod(shape[-1:])
+        self.result_shapes = [
+            (*shape, len(group)) if isinstance(group, tuple) else shape
+            for group in kernel.outputs
         ]
-    )
+        self._steps: list[tuple[Shape, Shape | None, Shape]] = []
+        for stack in stacks:
+            stack = (1,) * (2 - len(stack)) + stack
+            rows, last = math.prod(stack[:-2]), stack[-2:]
+            # Leading axes that are only partly broadcast cannot merge without a copy.
+            partly = rows not in (1, self.plane[0])
+            expanded = (*shape[:-1], *last) if partly else None
+            self._steps.append(
+                (stack, expanded, (self.plane[0] if partly else rows, *last))
+            )
+
+    def tables(self, xp: Any, operands: Sequence[Array]) -> list[Array]:
+        """View each operand as (rows, columns, count); a broadcast axis has size 1."""
+        return [
+            (
+                x if expanded is None else xp.broadcast_to(x.reshape(stack), expanded)
+            ).reshape(table)
+            for x, (stack, expanded, table) in zip(operands, self._steps, strict=True)
+        ]

@@ -1,8 +1,8 @@
 """From an elementwise function to the scalar operations of its two kernels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,9 @@ OPERATIONS = frozenset(
 
 
 def _maximum(xp: Any, a: Array, b: Array) -> Array:
-    return xp.where((a > b) | (a != a), a, b)  # a NaN on either side comes through
+    return xp.where(
+        a != a, a, xp.where(a > b, a, b)
+    )  # a NaN on either side comes through
 
 
 def _logaddexp(xp: Any, a: Array, b: Array) -> Array:
@@ -81,7 +83,6 @@ def scalars(group: Any) -> tuple[Any, ...]:
     return group if isinstance(group, tuple) else (group,)
 
 
-@lru_cache(maxsize=256)
 def trace(
     function: Callable[..., tuple[Array, ...]],
     sizes: tuple[int | None, ...],
@@ -126,57 +127,60 @@ def _gradients(inputs: Any, outputs: Any, seeds: Any) -> tuple[Any, ...]:
 Launcher = Callable[[Kernel], Callable[..., tuple[Array, ...]]]
 
 
-@dataclass(frozen=True)
 class Fused:
     """An elementwise function that runs as one kernel, and its gradient as another.
 
-    Attributes:
+    Args:
         launcher: Turns a kernel into a function of one framework's arrays.
+        signature: The arguments of `trace`.
     """
 
-    launcher: Launcher
-    function: Callable[..., tuple[Array, ...]]
-    sizes: tuple[int | None, ...]
-    options: tuple[Any, ...]
-    dtype: str
-
-    @staticmethod
-    def of(
-        launcher: Launcher,
-        function: Callable[..., tuple[Array, ...]],
-        operands: Sequence[Array],
-        stacked: Sequence[bool],
-        options: tuple[Any, ...],
-    ) -> "Fused | None":
-        """Fuse a call of `Backend.elementwise`, or return None if it cannot be."""
-        dtype = dtype_name(operands[0])
-        if dtype not in ("float32", "float64") or any(
-            x.dtype != operands[0].dtype for x in operands
-        ):
-            return None
-        pairs = zip(operands, stacked, strict=True)
-        sizes = tuple([x.shape[-1] if split else None for x, split in pairs])
-        fused = Fused(launcher, function, sizes, options, dtype)
-        return fused if fused.kernel(backward=False) else None
-
-    def kernel(self, backward: bool) -> Any:
-        """The forward or the backward kernel."""
-        return trace(self.function, self.sizes, self.options, self.dtype, backward)
+    def __init__(self, launcher: Launcher, kernel: Kernel, *signature: Any) -> None:
+        self._launcher, self._signature = launcher, signature
+        self._forward = launcher(kernel)
 
     def __call__(self, *operands: Array) -> tuple[Array, ...]:
-        return self.launcher(self.kernel(backward=False))(*operands)
+        return self._forward(*operands)
 
-    def pull_back(
-        self, seeds: Sequence[Array | None], *operands: Array
-    ) -> tuple[Array, ...]:
+    @cached_property
+    def _backward(self) -> tuple[Callable[..., tuple[Array, ...]], list[int]]:
+        """The backward launch, and which of its results is each operand's gradient."""
+        kernel = trace(*self._signature, backward=True)
+        if kernel is None:
+            raise NotImplementedError(f"{self._signature[0]} has no fused gradient.")
+        # The operands of a sum share one gradient, which need be stored only once.
+        distinct = tuple({id(x): x for x in kernel.outputs}.values())
+        positions = [[*map(id, distinct)].index(id(x)) for x in kernel.outputs]
+        return self._launcher(replace(kernel, outputs=distinct)), positions
+
+    def pull_back(self, seeds: Sequence[Array | None], *operands: Array) -> list[Array]:
         """The operands' gradients, at the full broadcast shape, from the results'."""
-        xp, first = ops.namespace(operands[0]), operands[0]
-        zero = (
-            xp.zeros((), dtype=first.dtype, device=first.device)
-            if any(g is None for g in seeds)
-            else None
+        (launch, positions), first = self._backward, operands[0]
+        zeros = partial(
+            ops.namespace(first).zeros, dtype=first.dtype, device=first.device
         )
-        arrays = (*operands, *[zero if g is None else g for g in seeds])
-        return record(
-            "a fused gradient", self.launcher(self.kernel(backward=True)), arrays
-        )  # type: ignore[no-any-return]
+        seeds = [zeros(()) if g is None else g for g in seeds]
+        gradients = record("a fused gradient", launch, (*operands, *seeds))
+        return [gradients[position] for position in positions]
+
+
+def fuse(
+    launcher: Launcher,
+    function: Callable[..., tuple[Array, ...]],
+    operands: Sequence[Array],
+    stacked: Sequence[bool],
+    options: tuple[Any, ...],
+) -> Fused | None:
+    """Fuse a call of `Backend.elementwise`, or return None if it cannot be."""
+    dtype = dtype_name(operands[0])
+    if dtype not in ("float32", "float64") or len({x.dtype for x in operands}) > 1:
+        return None
+    pairs = zip(operands, stacked, strict=True)
+    sizes = tuple([x.shape[-1] if split else None for x, split in pairs])
+    return _fused(launcher, function, sizes, options, dtype)
+
+
+@lru_cache(maxsize=256)
+def _fused(launcher: Launcher, *signature: Any) -> Fused | None:
+    kernel = trace(*signature)
+    return kernel and Fused(launcher, kernel, *signature)
