@@ -1,14 +1,13 @@
 """Distributions of single numbers. Their parameters broadcast to a batch."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from arrayflows import ops
 from arrayflows.backend import Array, Random, Shape, backend_of
 from arrayflows.distributions.base import Distribution
 from arrayflows.domains import Interval
-from arrayflows.params import is_shape, parameter, positive_parameter
+from arrayflows.params import is_shape, parameter, positive_parameter, require
 from arrayflows.placement import adapt, home_of
 from arrayflows.tree import derived
 
@@ -28,15 +27,6 @@ class ScalarDistribution(Distribution):
                 f"The parameters of {type(self).__name__} must broadcast, "
                 f"but have shapes {shapes}."
             ) from None
-
-    def _require(self, condition: Callable[[Any], Array], message: str) -> None:
-        """Check a new distribution's values, where that needs no wait for a device."""
-        _, (backend, device) = self.batch_shape, home_of(self)
-        holds = condition(adapt(self, backend, device))
-        on_host = device == "cpu" and not backend.is_traced([holds])
-        if on_host and not backend.xp.all(holds):
-            given = ", ".join(str(getattr(self, name)) for name in vars(self))
-            raise ValueError(f"{message}, but the parameters are {given}.")
 
 
 def _open_uniform(random: Random, batch: Shape, dtype: Any) -> Array:
@@ -119,7 +109,7 @@ class StudentT(LocationScale):
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self.df = positive_parameter(df, "df")
         super().__init__(loc, scale)
-        self._require(lambda t: t.df < math.inf, "df must be finite")
+        require(self.df, "df", "finite", lambda df: df == math.inf)
 
     def log_kernel(self, z: Array) -> tuple[Array, Array]:
         xp, df = ops.namespace(z), self.df
@@ -173,9 +163,13 @@ class Uniform(ScalarDistribution):
     def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
         self.a = parameter(low, "low")
         self.b = parameter(high) + 1 if is_shape(high) else parameter(high, "high")
-        self._require(
-            lambda u: (u.a > -math.inf) & (u.a < u.b) & (u.b < math.inf),
-            "low must be below high, and both finite",
+        _ = self.batch_shape  # raise now if they do not broadcast
+        placed = adapt(self, *home_of(self))
+        require(
+            placed.b - placed.a,
+            "high - low",
+            "positive and finite",
+            lambda width: ~((width > 0) & (width < math.inf)),
         )
 
     @property

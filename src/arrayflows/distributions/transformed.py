@@ -74,7 +74,7 @@ class Transformed(Distribution):
 
     @property
     def support(self) -> Interval:
-        return self.bijection.codomain
+        return self.bijection.image(self.base.support)
 
     @derived
     def context_size(self) -> int | None:
