@@ -1,7 +1,7 @@
 """The multilayer perceptron."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -16,13 +16,15 @@ from arrayflows.tree import Module
 
 
 class Dense(Module):
-    """weight @ columns + bias, for a weight of shape (outputs, inputs)."""
+    """activation(weight @ columns + bias), for a weight of shape (outputs, inputs)."""
 
     weight: Array
     bias: Array
 
-    def __call__(self, columns: Array) -> Array:
-        return backend_of(columns).dense(self.weight, columns, self.bias)
+    def __call__(
+        self, columns: Array, activation: Callable[[Array], Array] | None = None
+    ) -> Array:
+        return backend_of(columns).dense(self.weight, columns, self.bias, activation)
 
 
 class MLP(Module):
@@ -108,6 +110,6 @@ class MLP(Module):
             columns = xp.concat([columns, ops.columns(context)], axis=0)
         *inner, last = self.layers
         for layer in inner:
-            columns = activation(layer(columns))
+            columns = layer(columns, activation)
         columns = last(columns)
         return ops.reshape(columns.mT, (*batch, columns.shape[0]))
