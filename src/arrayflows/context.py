@@ -5,9 +5,17 @@ from typing import Any
 
 from arrayflows import ops
 from arrayflows.backend import Array, Shape
+from arrayflows.tree import Module
 
 # A `context_size` is a width, 0 for no context, or None where a user's function
 # decides.
+
+
+def context_size_of(function: Any) -> int | None:
+    """The context that any callable takes. Only a module can say."""
+    if isinstance(function, Module):
+        return getattr(function, "context_size", None)
+    return None
 
 
 def joint_context_size(sizes: Iterable[int | None]) -> int | None:

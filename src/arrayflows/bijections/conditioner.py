@@ -10,6 +10,7 @@ import numpy as np
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of, is_array
 from arrayflows.bijections.base import Bijection
+from arrayflows.context import context_size_of
 from arrayflows.networks import MLP
 from arrayflows.params import Const, parameters
 from arrayflows.placement import adapt, home_of
@@ -112,11 +113,12 @@ class Conditioner(Module):
     @property
     def context_size(self) -> int | None:
         """The width of the network's context, or None if it does not say."""
-        return getattr(self.network, "context_size", None)
+        return context_size_of(self.network)
 
     def check_sizes(self, kept: int, changed: int) -> None:
         """Raise ValueError unless this fits a mask that keeps and changes so many."""
-        own = getattr(self.network, "inputs", kept), self.changed
+        network = self.network
+        own = network.inputs if isinstance(network, MLP) else kept, self.changed
         if own != (kept, changed):
             raise ValueError(
                 f"The mask keeps {kept} features and changes {changed}, but the "

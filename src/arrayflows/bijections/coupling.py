@@ -14,7 +14,7 @@ from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import apply, conform
 from arrayflows.bijections.conditioner import Conditioner
 from arrayflows.bijections.intervals import overall
-from arrayflows.context import batch_before, spread
+from arrayflows.context import batch_before, context_size_of, spread
 from arrayflows.domains import REALS, Interval
 from arrayflows.params import predicting
 from arrayflows.placement import adapt, as_array
@@ -127,7 +127,7 @@ class Coupling(Bijection):
 
     @property
     def context_size(self) -> int | None:
-        return getattr(self.conditioner, "context_size", None)
+        return context_size_of(self.conditioner)
 
     def image(self, interval: Interval) -> Interval:
         return self._beside(interval, "codomain")
