@@ -11,7 +11,7 @@ from arrayflows import checks
 from arrayflows.backend import Array, Shape
 from arrayflows_conformance import differences
 from arrayflows_conformance.gradients import check_gradients
-from arrayflows_conformance.inputs import ROWS, contexts, perturbed, points
+from arrayflows_conformance.inputs import ROWS, contexts, on_host, perturbed, points
 from arrayflows_conformance.target import DTYPES, Target
 from arrayflows_conformance.trial import Trial, check_call
 
@@ -100,7 +100,7 @@ def shapes(both: Directions) -> None:
             f"Shape {x.shape} maps to {y.shape}, but forward_shape and inverse_shape "
             f"say {stated}, and added_ndims says {bijection.added_ndims}."
         )
-    if not bijection.codomain.contains(y).all():
+    if not on_host(bijection.codomain).contains(y).all():
         raise AssertionError(f"Results lie outside the codomain {bijection.codomain}.")
 
     batch = x.shape[: x.ndim - bijection.event_ndims]

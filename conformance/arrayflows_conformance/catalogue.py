@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import arrayflows as af
-from arrayflows.backend import Shape
+from arrayflows.backend import Array, Shape
 from arrayflows_conformance.inputs import perturbed
 
 
@@ -27,22 +27,19 @@ class Entry(NamedTuple):
 
 SIGNED = np.array([1.5, -2.0, 1.0])
 TRIANGLE = np.array([[1.5, 0.0, 0.0], [0.5, -2.0, 0.0], [-0.3, 0.4, 1.2]])
+TRIANGLES = np.stack([TRIANGLE, -0.8 * TRIANGLE])
 SMALL: dict[str, Any] = {"layers": 2, "hidden": (4,)}
 
 
-def spline(shape: Shape = (3,), ends: str = "unconstrained") -> af.Bijection:
-    """A spline whose range leaves some inputs in both tails."""
-    return af.RationalQuadraticSpline.trainable(shape, 2, -2, 2, boundary_slopes=ends)
-
-
-def coupling(mask: Any, transformer: af.Bijection, context: int = 0) -> af.Bijection:
-    """A coupling layer with a tiny network."""
-    return af.Coupling(mask, af.Conditioner.mlp(mask, transformer, context, hidden=[4]))
+def reverse(x: Array) -> Array:
+    """Reverse the last axis."""
+    return af.namespace(x).flip(x, axis=-1)
 
 
 def conditional() -> af.Bijection:
     """An affine coupling with a context."""
-    return coupling([True, False, True], af.Affine(), context=2)
+    mask = [True, False, True]
+    return af.Coupling(mask, af.Conditioner.mlp(mask, af.Affine(), 2, hidden=(4,)))
 
 
 def normal() -> af.Distribution:
@@ -56,7 +53,26 @@ BIJECTIONS = {
     "Scale-per-channel": Entry(lambda: af.Scale((3,)), (2, 3)),
     "Affine": Entry(lambda: af.Affine((3,), (3,))),
     "BoundedAffine": Entry(lambda: af.BoundedAffine((3,), (3,))),
-    "RationalQuadraticSpline": Entry(spline),
+    "Exp": Entry(af.Exp),
+    "Softplus": Entry(af.Softplus),
+    "Sigmoid": Entry(af.Sigmoid),
+    "Logit": Entry(lambda: af.Logit(0.05)),
+    "Tanh": Entry(af.Tanh),
+    "Tan": Entry(af.Tan),
+    "Sinh": Entry(af.Sinh),
+    "Power": Entry(lambda: af.Power((3,))),
+    "GaussianCDF": Entry(lambda: af.GaussianCDF((3,), np.full(3, 1.5))),
+    "BetaStretch": Entry(lambda: af.BetaStretch((3,))),
+    "RationalQuadraticSpline": Entry(lambda: af.RationalQuadraticSpline((3, 7), -2, 2)),
+    "Constrained": Entry(lambda: af.Scale(af.Constrained((3,), af.Softplus()))),
+    "Reshape": Entry(lambda: af.Reshape((2, 3), (6,)), (2, 3)),
+    "ExpandDims": Entry(lambda: af.ExpandDims(-2)),
+    "SqueezeDims": Entry(lambda: af.SqueezeDims(-2), (1, 3)),
+    "Rearrange": Entry(lambda: af.Rearrange(reverse, reverse)),
+    "TriangularLinear": Entry(lambda: af.TriangularLinear(TRIANGLE)),
+    "TriangularLinear-batch": Entry(lambda: af.TriangularLinear(TRIANGLES), (2, 3)),
+    "OperatorLinear": Entry(lambda: af.OperatorLinear(af.DiagonalOperator(SIGNED))),
+    "Partial": Entry(lambda: af.Partial(conditional(), context=np.ones(2))),
     "Permute": Entry(lambda: af.Permute([2, 0, 1])),
     "LULinear": Entry(lambda: af.LULinear(3)),
     "Coupling": Entry(conditional),
@@ -72,6 +88,8 @@ DISTRIBUTIONS = {
     "Uniform": Entry(lambda: af.Uniform(-2.0, np.array([1.0, 2.0, 3.0]))),
     "StudentT": Entry(lambda: af.StudentT(5.0, (3,), (3,))),
     "Logistic": Entry(lambda: af.Logistic((3,), (3,))),
+    "LogNormal": Entry(lambda: af.LogNormal((3,), (3,))),
+    "MultivariateNormal": Entry(lambda: af.MultivariateNormal((3,), TRIANGLE)),
     "Mixture": Entry(lambda: af.Mixture(normal())),
     "Mixture-of-a-list": Entry(lambda: af.Mixture([af.Normal(), af.Logistic(2.0)])),
     "Independent": Entry(lambda: af.Independent(normal(), 1)),

@@ -6,7 +6,7 @@ from scipy import stats
 import arrayflows as af
 from arrayflows.backend import Array
 from arrayflows_conformance.gradients import check_gradients
-from arrayflows_conformance.inputs import AWKWARD_ROWS, ROWS, contexts, points
+from arrayflows_conformance.inputs import AWKWARD_ROWS, ROWS, contexts, on_host, points
 from arrayflows_conformance.target import Target
 from arrayflows_conformance.trial import Trial, check_call
 
@@ -69,7 +69,7 @@ def samples(trial: Trial) -> None:
 
 def support(trial: Trial) -> None:
     """Rows outside the support give −inf, NaN gives NaN, and no other row changes."""
-    (x, *context), interval = trial.inputs, trial.module.support
+    (x, *context), interval = trial.inputs, on_host(trial.module.support)
     [expected], x = trial.actual(x, *context), x.copy()
     x[0], x[1], x[2] = interval.low - 1, interval.high + 1, np.nan
     expected[:2] = -np.inf

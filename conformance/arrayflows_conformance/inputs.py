@@ -1,6 +1,5 @@
 """Inputs and parameters for the checks, the same on every run."""
 
-import math
 from functools import cache
 from typing import TypeVar
 
@@ -24,10 +23,18 @@ def points(shape: Shape, interval: af.Interval) -> np.ndarray:
     x = np.random.default_rng(0).uniform(-BOUND, BOUND, (ROWS, *shape))
     awkward = _awkward(shape)
     x[: len(awkward)] = awkward
-    low, high = interval.low, interval.high
-    if math.isinf(low):
-        return x if math.isinf(high) else high - np.exp(x)
-    return low + (np.exp(x) if math.isinf(high) else (high - low) / (1 + np.exp(-x)))
+    interval = on_host(interval)
+    low, high = np.asarray(interval.low), np.asarray(interval.high)
+    with np.errstate(invalid="ignore"):
+        above, below = low + np.exp(x), high - np.exp(x)
+        between = low + (high - low) / (1 + np.exp(-x))
+    bounded = np.isfinite(low), np.isfinite(high)
+    return np.select([bounded[0] & bounded[1], *bounded], [between, above, below], x)
+
+
+def on_host(interval: af.Interval) -> af.Interval:
+    """The same interval, with NumPy arrays for any ends that are arrays."""
+    return interval.map_arrays(lambda end: af.get_backend(end).to_numpy(end))
 
 
 @cache

@@ -11,13 +11,14 @@ from arrayflows_conformance.distributions import density_trial
 from arrayflows_conformance.gradients import evaluate, gradient_program
 from arrayflows_conformance.inputs import ROWS
 from arrayflows_conformance.target import Target
-from arrayflows_numpy.kernels import PATIENCE
+
+LARGE = 2**19 + 3
 
 
 def test_a_large_input(target: Target, reference: Target) -> None:
     """It takes several chunks, and is worth compiling kernels for."""
     small = density_trial(DISTRIBUTIONS["NSF"].build(), target, reference)
-    rows = np.random.default_rng(0).choice(small.jacobians[1], PATIENCE + 3)
+    rows = np.random.default_rng(0).choice(small.jacobians[1], LARGE)
     large = replace(small, inputs=small.rows(rows))
     actual = large.actual(*large.inputs)
     with target.unfused():
