@@ -1,42 +1,133 @@
 """Fitting a distribution to data by maximum likelihood."""
 
-from typing import Any
+import os
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-import numpy as np
-
-from arrayflows.backend import Array, backend_of
-from arrayflows.placement import as_array, bring_together
+from arrayflows import checks, ops
+from arrayflows.backend import Array
+from arrayflows.backend.group import Group
+from arrayflows.distributions.base import Distribution
+from arrayflows.placement import home_of
+from arrayflows.training.batches import Batches
+from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_alike
+from arrayflows.training.frames import with_names
+from arrayflows.training.history import History
+from arrayflows.training.loop import Loop
+from arrayflows.training.prepare import meet, require_spread, train_and_held_out
+from arrayflows.training.rows import Rows
 from arrayflows.training.step import Stepper
+from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
 
-
-def _negative_log_likelihood(
-    flow: Any, x: Array, context: Any, weights: Array
-) -> Array:
-    return -(weights @ flow.log_density(x, context))
+D = TypeVar("D", bound=Distribution)
 
 
 def fit(
-    flow: Any,
+    flow: D,
     x: Any,
     *,
+    context: Any = None,
+    weights: Any = None,
     batch_size: int = 256,
-    epochs: int = 100,
-    learning_rate: float = 1e-3,
-    validation: float = 0,
+    epochs: int | None = None,
+    learning_rate: float | Callable[[int], float] = 3e-3,
+    max_norm: float = 5.0,
+    validation: Any = 0.1,
+    patience: int | None = None,
+    time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    distributed: bool = False,
     seed: int = 0,
     progress: bool = True,
-) -> tuple[Any, list[float]]:
-    """Maximise the likelihood of `x`."""
-    flow, x, _ = bring_together(flow, as_array(x, "x"), None, flow.fixed_dtype)
-    backend, rng = backend_of(x), np.random.default_rng(seed)
-    x, stepper = backend.to_numpy(x), Stepper(flow, _negative_log_likelihood, 5.0)
-    state, history = stepper.start(), []
-    weights = backend.asarray(np.full(batch_size, 1 / batch_size, x.dtype))
-    for _ in range(epochs):
-        for rows in np.resize(
-            rng.permutation(len(x)), (-(-len(x) // batch_size), batch_size)
-        ):
-            batch = backend.asarray(x.take(rows, axis=0))
-            state = stepper.step(state, learning_rate, batch, None, weights)
-        history.append(float(state.loss))
-    return stepper.module(state.weights), history
+) -> tuple[D, History]:
+    """Minimise −Σ wᵢ log p(xᵢ | contextᵢ) / Σ wᵢ with Adam.
+
+    Returns a new flow, with the weights that did best on the held-out rows, and a
+    `History`. Ctrl-C ends the fit early, and returns the best weights so far.
+
+    Args:
+        flow: Any distribution with parameters. One in NumPy moves to its data.
+        x: Shape `(rows, *event)`: an array, a data frame or a memory map. Or
+            batches, each `x`, `(x, context)` or `(x, context, weights)`: an iterable
+            that can be read many times, or a function that returns an iterator.
+        context: Shape `(rows, C)`, for a conditional flow.
+        weights: Shape `(rows,)`, not negative. Their scale does not matter.
+        batch_size: Rows in a step, counted over all processes.
+        epochs: The most passes over the data. By default, enough for about 10,000
+            steps, but from 10 to 1,000.
+        learning_rate: The peak of a short warm-up and a cosine decay over `epochs`,
+            or a function from the step's number to its rate.
+        max_norm: A longer gradient is scaled down to this length.
+        validation: The fraction of rows to hold out, or held-out data: `x`,
+            `(x, context)`, `(x, context, weights)` or batches. With 0, the fit runs
+            for exactly `epochs` and returns the last weights.
+        patience: Stop after this many epochs without a better held-out loss. By
+            default 20, or enough for 200 steps.
+        time_limit: Stop after about this many seconds.
+        checkpoint: A file to keep the fit in. The same call then resumes from it.
+        distributed: Whether to train on all devices and processes of the framework.
+            Each process passes its own shard, and all return the same flow.
+        seed: For the split and the shuffling.
+        progress: Whether to show a progress bar.
+
+    >>> x = np.random.default_rng(0).normal(size=(500, 2)) ** 2
+    >>> flow, history = af.fit(af.NSF(2, layers=2), x, epochs=5, progress=False)
+    >>> history.validation[-1] < history.validation[0]
+    True
+    """
+    started, given = time.monotonic(), Rows(x, context, weights)
+    batch_size, seed = (
+        checks.count(batch_size, "batch_size"),
+        checks.count(seed, "seed", 0),
+    )
+    flow, form = meet(flow, given)
+    backend, device = home_of(flow)
+    group = backend.group(device) if distributed else Group(backend)
+    with group.together():
+        train, held = train_and_held_out(given, validation, form, seed)
+    require_spread(train, group)
+
+    batches = Batches(train, batch_size, seed, device, group)
+    stopping = Stopping.of(epochs, patience, batches.steps)
+    rate = schedule(learning_rate, stopping.epochs * batches.steps)
+    # Names are left out of training, so that one compiled step serves all tables.
+    unnamed, max_norm = with_names(flow, None, None), positive(max_norm, "max_norm")
+    stepper = Stepper(unnamed, negative_log_likelihood, max_norm, group)
+    settings = [
+        batch_size,
+        stopping,
+        max_norm,
+        held is None,
+        rate(0),
+        rate(batches.steps),
+    ]
+    if group.size > 1:
+        require_alike(
+            group,
+            [flow_digest(flow), form.columns, form.context_columns, *settings],
+            "Every process must pass the same flow, columns and settings to fit.",
+        )
+    keeper = None
+    if checkpoint is not None:
+        prints = [data.fingerprint() for data in (train, held) if data]
+        origin = {
+            "flow or initial weights": flow_digest(flow),
+            "settings": digest([*settings, group.gather(digest([seed]))]),
+            "data": digest([group.gather(digest(prints))]),
+        }
+        keeper = Keeper(checkpoint, origin, stepper)
+
+    held_out = held and Batches(held, batch_size, seed, device, group)
+    alarm = Alarm(time_limit, started, group)
+    loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
+    fitted, history = loop.train(progress)
+    return with_names(fitted, form.columns, form.context_columns), history
+
+
+def negative_log_likelihood(
+    flow: Distribution, x: Array, context: Array | None, weights: Array
+) -> Array:
+    """The weighted sum of −log p over a batch."""
+    density = ops.sum_last(flow.log_density(x, context), len(flow.batch_shape))
+    return -ops.namespace(x).sum(weights * density)

@@ -1,14 +1,18 @@
 """One step of training, compiled, on a flat vector of weights."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from arrayflows import ops
-from arrayflows.backend import Array, Backend, Program, Shape, is_array
+from arrayflows.backend import Array, Program, Shape, is_array
+from arrayflows.backend.group import Group
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
+from arrayflows.training.opaque import refuse_outside_weights
 from arrayflows.tree import Module, Structure, flatten, walk
 
 # Called as objective(module, *batch). Returns the loss, a scalar.
@@ -22,8 +26,8 @@ class State(NamedTuple):
         weights: Every trainable array, flattened and joined.
         mean, square: Adam's two moments.
         count: The steps taken.
-        loss: The sum of their losses.
-        skipped: How many more changed nothing, as their loss or gradient was not finite.
+        loss: The sum of their losses, since it was last collected.
+        skipped: Likewise, the steps left out for a loss or gradient that was not finite.
     """
 
     weights: Array
@@ -61,44 +65,85 @@ def _ravel(arrays: list[Array]) -> Array:
     return ops.namespace(flat[0]).concat(flat)
 
 
-class Stepper:
-    """Minimises an objective over a module's parameters with clipped Adam steps."""
+class _Programs(NamedTuple):
+    """Each is called as `program(fixed, *inputs)`."""
 
-    def __init__(self, module: Module, objective: Objective, max_norm: float) -> None:
-        self.backend, trainable = home_of(module).backend, parameters(module)
+    start: Program
+    step: Program
+    add_loss: Program
+    unravel: Program
+
+
+class Stepper:
+    """Minimises an objective over a module's parameters with clipped Adam steps.
+
+    In a group, the loss is the sum of the objective over all devices.
+    """
+
+    def __init__(
+        self, module: Module, objective: Objective, max_norm: float, group: Group
+    ) -> None:
+        refuse_outside_weights(module)
+        if not (trainable := parameters(module)):
+            raise ValueError(
+                f"This {type(module).__name__} has no trainable parameters to fit."
+            )
+        self.group, self._device = group, home_of(module).device
         leaves = [(path, x) for path, x in walk(module) if is_array(x)]
         shapes = [tuple(x.shape) if path in trainable else None for path, x in leaves]
         self._layout = _Layout(flatten(module).structure, tuple(shapes))
         self._fixed = tuple([x for path, x in leaves if path not in trainable])
-        self._trainable = list(trainable.values())
-        make = _step if self._layout.structure.opaque else _compiled_step
-        self._step = make(self.backend, self._layout, objective, max_norm)
+        self._shared = tuple(map(group.share, self._fixed))
+        make = _programs if self._layout.structure.opaque else _cached_programs
+        self._run = make(group, self._layout, objective, max_norm)
+        arrays = map(group.backend.stop_gradient, trainable.values())
+        self._first = State(*self._run.start((), *arrays))
 
     def start(self) -> State:
         """The state before the first step."""
-        weights = self.backend.stop_gradient(_ravel(self._trainable))
-        zeros = self.backend.xp.zeros_like
-        return State(
-            weights,
-            zeros(weights),
-            zeros(weights),
-            *[zeros(weights[0]) for _ in range(3)],
-        )
+        return State(*map(self.group.share, self._first))
 
     def step(self, state: State, learning_rate: float, *batch: Array | None) -> State:
         """Take one step, without waiting for the device."""
-        rate = self.backend.scalar(learning_rate, state.weights)
-        return State(*self._step(self._fixed, *state, rate, *batch))
+        rate = self.group.backend.scalar(learning_rate, state.weights)
+        return State(*self._run.step(self._shared, *state, rate, *batch))
+
+    def collect(self, state: State) -> tuple[State, float, int]:
+        """Wait for the device, and take the loss and the skipped steps out of a state."""
+        zero = self.group.share(self._first.loss)
+        loss, skipped = self.to_host(state.loss), self.to_host(state.skipped)
+        return state._replace(loss=zero, skipped=zero), float(loss), int(skipped)
+
+    def total_loss(self, weights: Array, batches: Iterable[tuple[Any, ...]]) -> float:
+        """Add up the objective over these batches, and those of the other processes."""
+        weights, total = self.group.local(weights), self._first.loss
+        for batch in batches:
+            (total,) = self._run.add_loss(self._fixed, weights, total, *batch)
+        return float(self.group.gather(float(total)).sum())
 
     def module(self, weights: Array) -> Any:
         """The module that holds these weights."""
-        return self._layout.build(self._layout.unravel(weights), self._fixed)
+        trainable = self._run.unravel((), self.group.local(weights))
+        return self._layout.build(list(trainable), self._fixed)
+
+    def to_host(self, x: Array) -> np.ndarray:
+        """Fetch one array of a state."""
+        return self.group.backend.to_numpy(self.group.local(x))
+
+    def from_host(self, x: np.ndarray) -> Array:
+        """Undo `to_host`."""
+        return self.group.share(self.group.backend.asarray(x, self._device))
 
 
-def _step(
-    backend: Backend, layout: _Layout, objective: Objective, max_norm: float
-) -> Program:
-    xp = backend.xp
+def _programs(
+    group: Group, layout: _Layout, objective: Objective, max_norm: float
+) -> _Programs:
+    backend, xp = group.backend, group.backend.xp
+
+    def start(_: tuple[()], *trainable: Array) -> tuple[Array, ...]:
+        weights = _ravel(list(trainable))
+        moments = [xp.zeros_like(weights) for _ in range(2)]
+        return weights, *moments, *[xp.zeros_like(weights[0]) for _ in range(3)]
 
     def step(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
         state, (rate, *batch) = State(*inputs[:6]), inputs[6:]
@@ -106,7 +151,7 @@ def _step(
             lambda trainable: objective(layout.build(trainable, fixed), *batch),
             layout.unravel(state.weights),
         )
-        gradient = _ravel(gradients)
+        loss, gradient = group.sum(loss), group.sum(_ravel(gradients))
         norm = xp.sqrt(gradient @ gradient)
         finite = xp.isfinite(loss) & xp.isfinite(norm)
         taken = xp.astype(finite, norm.dtype)
@@ -125,16 +170,31 @@ def _step(
             rate * taken,
         )
         total = state.loss + xp.where(finite, ops.astype(loss, norm.dtype), 0.0)
-        return State(*moved, state.count + taken, total, state.skipped + (1 - taken))
+        return *moved, state.count + taken, total, state.skipped + (1 - taken)
 
-    return step
+    def add_loss(
+        fixed: tuple[Array, ...], weights: Array, total: Array, *batch: Array
+    ) -> tuple[Array]:
+        loss = objective(layout.build(layout.unravel(weights), fixed), *batch)
+        return (total + ops.astype(loss, total.dtype),)
+
+    def unravel(_: tuple[()], weights: Array) -> tuple[Array, ...]:
+        return tuple(layout.unravel(weights))
+
+    # A user's function is run as written, unless devices must share the work.
+    opaque, alone = layout.structure.opaque, group == Group(backend)
+    prepare = (lambda f: partial(backend.call, f)) if opaque else backend.compile
+    return _Programs(
+        prepare(start),
+        prepare(step) if alone else group.compile(step, shared=len(State._fields) + 1),
+        prepare(add_loss),
+        prepare(unravel),
+    )
+
+
+_cached_programs = lru_cache(maxsize=64)(_programs)
 
 
 def _scaled(gradient: Array, factor: Array) -> tuple[Array]:
     """A factor of zero clears even a NaN."""
     return (ops.namespace(gradient).where(factor > 0, gradient * factor, 0.0),)
-
-
-@lru_cache(maxsize=64)
-def _compiled_step(backend: Backend, *arguments: Any) -> Program:
-    return backend.compile(_step(backend, *arguments))

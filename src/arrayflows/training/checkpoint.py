@@ -1,0 +1,129 @@
+"""Keeping a fit in a file, so that the same call can resume it."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from arrayflows.backend import is_array
+from arrayflows.backend.group import Group
+from arrayflows.io import load, save
+from arrayflows.training.history import History, Run
+from arrayflows.training.rows import to_host
+from arrayflows.training.step import State, Stepper
+from arrayflows.tree import PLAIN, Module, children, walk
+
+# Writing takes at most this share of a fit's time.
+WRITING_SHARE = 0.02
+# A first epoch that lasts longer than this many seconds is saved before it ends.
+FIRST_WRITE = 60.0
+
+
+class Checkpoint(Module):
+    """A `Run` as a file holds it, with digests of what the fit began from."""
+
+    origin: dict[str, str]
+    state: dict[str, np.ndarray]
+    history: dict[str, Any]
+    best: np.ndarray
+    lowest: float
+    pending: int
+
+
+def digest(items: Iterable[Any]) -> str:
+    """Sum up arrays and plain values in 64 characters, alike in every process."""
+    hasher = hashlib.sha256()
+    for item in items:
+        hasher.update(
+            to_host(item).tobytes() if is_array(item) else repr(item).encode()
+        )
+    return hasher.hexdigest()
+
+
+def flow_digest(flow: Module) -> str:
+    """Tell a flow from any other. Its functions are known only by name."""
+
+    def described(node: Any) -> Any:
+        if children(node) is None and (
+            is_array(node) or isinstance(node, (*PLAIN, tuple))
+        ):
+            return node
+        return getattr(node, "__qualname__", type(node).__qualname__)
+
+    return digest(item for path, node in walk(flow) for item in (path, described(node)))
+
+
+def require_alike(group: Group, values: Iterable[Any], problem: str) -> None:
+    """Raise ValueError in every process unless all hold the same values."""
+    if len(set(group.gather(digest(values)).tolist())) > 1:
+        raise ValueError(problem)
+
+
+class Keeper:
+    """Reads and writes a fit's checkpoint. Every process reads; the first writes."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], origin: dict[str, str], stepper: Stepper
+    ) -> None:
+        self._path, self._origin, self._stepper = Path(path), origin, stepper
+        self._due, self._written = time.monotonic() + FIRST_WRITE, False
+
+    def resume(self) -> Run | None:
+        """Return the run in the file, if there is a file."""
+        group = self._stepper.group
+        with group.together():
+            run = self._read() if self._path.exists() else None
+            if not group.rank and not self._path.parent.is_dir():
+                raise FileNotFoundError(
+                    f"checkpoint must be in a directory that exists, not {self._path}."
+                )
+        require_alike(
+            group,
+            [run and (run.history.steps, run.pending)],
+            f"The processes see different files at checkpoint={str(self._path)!r}. "
+            "Put it on a file system that they share.",
+        )
+        return run
+
+    def _read(self) -> Run:
+        saved, advice = (
+            load(self._path, backend="numpy"),
+            "Delete it, or choose another path.",
+        )
+        if not isinstance(saved, Checkpoint):
+            raise ValueError(
+                f"{self._path} holds a {type(saved).__name__}, not a checkpoint. {advice}"
+            )
+        for name, value in self._origin.items():
+            if saved.origin.get(name) != value:
+                raise ValueError(
+                    f"The checkpoint {self._path} is from a fit with different {name}. {advice}"
+                )
+        place = self._stepper.from_host
+        state = State(**{name: place(x) for name, x in saved.state.items()})
+        history = History(**saved.history)
+        return Run(state, history, place(saved.best), saved.lowest, saved.pending)
+
+    def offer(self, run: Run) -> None:
+        """Write if the first epoch has just ended, or enough time has passed."""
+        if time.monotonic() > self._due or not (self._written or run.pending):
+            self.write(run)
+
+    def write(self, run: Run) -> None:
+        """Replace the file, atomically."""
+        if self._stepper.group.rank:
+            return
+        fetch = self._stepper.to_host
+        state = {name: fetch(x) for name, x in run.state._asdict().items()}
+        began = time.monotonic()  # the wait for the device was not spent on writing
+        history, best = run.history._asdict(), fetch(run.best)
+        save(
+            Checkpoint(self._origin, state, history, best, run.lowest, run.pending),
+            self._path,
+        )
+        self._due = began + (time.monotonic() - began) / WRITING_SHARE
+        self._written = bool(run.history.train)
