@@ -77,7 +77,7 @@ class Positive(Wrapped):
 def is_shape(given: Any) -> bool:
     """Whether a parameter was given as a shape."""
     return isinstance(given, tuple) and all(
-        isinstance(size, int | np.integer) for size in given
+        isinstance(size, (int, np.integer)) for size in given
     )
 
 

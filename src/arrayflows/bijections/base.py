@@ -199,7 +199,7 @@ class Bijection(Module):
         return y, density - log_det
 
     def _takes_as_list(self, x: Any) -> bool:
-        is_list = isinstance(x, list | tuple) and self.free_form
+        is_list = isinstance(x, (list, tuple)) and self.free_form
         return is_list and len(x) > 0 and all(is_array(a) and a.ndim for a in x)
 
     def _evaluate(

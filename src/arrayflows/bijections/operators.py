@@ -126,5 +126,6 @@ class TriangularOperator(Module):
         shape = ops.broadcast_shapes(x.shape, (*self.batch_shape, self.size))
         split = len(shape) - len(self.batch_shape) - 1
         table = (math.prod(shape[:split]), *shape[split:])
-        columns = xp.moveaxis(ops.reshape(ops.broadcast_to(x, shape), table), 0, -1)
-        return ops.reshape(xp.moveaxis(function(columns), -1, 0), shape)
+        x, last = ops.reshape(ops.broadcast_to(x, shape), table), len(table) - 1
+        columns = function(xp.permute_dims(x, (*range(1, last + 1), 0)))
+        return ops.reshape(xp.permute_dims(columns, (last, *range(last))), shape)

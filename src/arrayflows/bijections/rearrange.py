@@ -55,7 +55,7 @@ class Rearrange(ShapeLayer):
 
     def _call(self, x: Any, inverse: bool) -> Any:
         y = self.functions[inverse](x)
-        return list(y) if isinstance(y, list | tuple) else y
+        return list(y) if isinstance(y, (list, tuple)) else y
 
     def rearranged(self, x: Array, inverse: bool) -> Array:
         y = self._call(x, inverse)

@@ -7,6 +7,7 @@ no gather or scan, so that a backend can trace it into a single kernel.
 import math
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 from arrayflows import checks, ops
@@ -147,9 +148,17 @@ class _Settings(NamedTuple):
     min_knot_slope: float
 
 
+class _Axis(NamedTuple):
+    """Bin k has the least size plus `unit · weights[k]`. `totals` are running sums."""
+
+    weights: list[Array]
+    totals: list[Array]
+    unit: Array
+
+
 class _Bin(NamedTuple):
-    x: Array
-    y: Array
+    depth: Array  # how far into the bin the input lies
+    origin: Array  # where the bin's outputs start
     width: Array
     height: Array
     left_slope: Array
@@ -164,18 +173,18 @@ def _spline(
     below, above = value <= low, value >= high
     # The curve sees only safe inputs, or the tails would make its gradients NaN.
     inside = xp.where(below, low, xp.where(above, high, value))
-    x0, y0, width, height, d0, d1 = _find_bin(inside, params, settings, inverse)
+    depth, origin, width, height, d0, d1 = _find_bin(inside, params, settings, inverse)
     s = height / width
 
     if inverse:
-        t = _solve(ops.clamp((inside - y0) / height, 0.0, 1.0), s, d0, d1)
+        t = _solve(ops.clamp(depth / height, 0.0, 1.0), s, d0, d1)
     else:
-        t = ops.clamp((inside - x0) / width, 0.0, 1.0)
+        t = ops.clamp(depth / width, 0.0, 1.0)
     rest = 1 - t
     # All terms are positive, so nothing cancels however steep the bin is.
     rise, fall = t * (s * t + d0 * rest), rest * (s * rest + d1 * t)
     share = 1 / (rise + fall)
-    curve = x0 + width * t if inverse else y0 + height * (rise * share)
+    curve = origin + (width * t if inverse else height * (rise * share))
     slope = xp.square(s * share) * (t * (d1 * t + 2 * s * rest) + d0 * rest * rest)
 
     edge_slope, outside = xp.where(below, d0, d1), below | above
@@ -207,35 +216,42 @@ def _find_bin(
     value: Array, params: Sequence[Array], settings: _Settings, inverse: bool
 ) -> _Bin:
     """Select the bin that holds `value`, by one comparison for each knot."""
-    xp, bins = ops.namespace(value), len(params) // 3
-    widths = _bin_sizes(params[:bins], settings)
-    heights = _bin_sizes(params[bins : 2 * bins], settings)
+    xp, bins, size = ops.namespace(value), len(params) // 3, settings.min_bin_size
+    xs, ys = _axis(params[:bins], settings), _axis(params[bins : 2 * bins], settings)
+    source, target = (ys, xs) if inverse else (xs, ys)
     slopes = _raw_slopes(params[2 * bins :], settings.boundary_slopes)
 
-    x = y = xp.full_like(widths[0], settings.low)
-    found = _Bin(x, y, widths[0], heights[0], slopes[0], slopes[1])
+    def own(k: int) -> list[Array]:
+        return [xs.weights[k], ys.weights[k], slopes[k], slopes[k + 1]]
+
+    zero = xp.zeros_like(xs.unit)
+    found = [xp.full_like(zero, settings.low), zero, zero, *own(0)]
     for k in range(1, bins):
-        x, y = x + widths[k - 1], y + heights[k - 1]
-        reached = value >= (y if inverse else x)
-        candidate = (x, y, widths[k], heights[k], slopes[k], slopes[k + 1])
-        pairs = zip(candidate, found, strict=True)
-        found = _Bin(*[xp.where(reached, new, old) for new, old in pairs])
+        # The knot is at floor + gain. A compiler may repeat that sum, fused with the
+        # product only in some places, which would then pick different bins.
+        floor, gain = settings.low + k * size, source.totals[k - 1] * source.unit
+        reached = value - floor >= gain
+        pairs = zip([floor, gain, target.totals[k - 1], *own(k)], found, strict=True)
+        found = [xp.where(reached, new, old) for new, old in pairs]
+    floor, gain, total, width, height, *raw_slopes = found
 
     # Only the two selected slopes need their softplus. The offset maps 0 to 1.
     least = settings.min_knot_slope
     offset = math.log(math.expm1(1 - least))
-    left, right = [least + ops.softplus(raw + offset) for raw in found[4:]]
-    return _Bin(found.x, found.y, found.width, found.height, left, right)
+    left, right = [least + ops.softplus(raw + offset) for raw in raw_slopes]
+    width, height = size + width * xs.unit, size + height * ys.unit
+    origin = floor + total * target.unit
+    return _Bin(value - floor - gain, origin, width, height, left, right)
 
 
-def _bin_sizes(raw: Sequence[Array], settings: _Settings) -> list[Array]:
+def _axis(raw: Sequence[Array], settings: _Settings) -> _Axis:
     """Share the range out by a softmax, above the least size."""
     xp = ops.namespace(raw[0])
     largest = ops.stop_gradient(reduce(xp.maximum, raw))
     weights = [xp.exp(each - largest) for each in raw]
+    totals = list(accumulate(weights))
     spare = settings.high - settings.low - len(raw) * settings.min_bin_size
-    unit = spare / sum(weights[1:], weights[0])
-    return [settings.min_bin_size + weight * unit for weight in weights]
+    return _Axis(weights, totals, spare / totals[-1])
 
 
 def _raw_slopes(raw: Sequence[Array], boundary_slopes: str) -> list[Array]:

@@ -18,6 +18,11 @@ from arrayflows.params import parameter, positive_parameter
 UNIT = Interval(0.0, 1.0)
 
 
+def _from_nearer_end(x: Array) -> Array:
+    """The distance from 0 or from 1, which is exact near either."""
+    return ops.namespace(x).where(x < 0.5, x, 1 - x)
+
+
 class Sigmoid(ScalarBijection):
     """y = 1 / (1 + e⁻ˣ), from ℝ to (0, 1).
 
@@ -60,20 +65,16 @@ class Logit(ScalarBijection):
         margin = self.alpha / (1 - 2 * self.alpha)
         return Interval(0.0 - margin, 1.0 + margin)
 
-    def _shares(self, x: Array) -> tuple[Array, Array]:
-        """p and 1 − p. Subtracting one from the other would lose a small α."""
-        width = 1 - 2 * self.alpha
-        return self.alpha + width * x, self.alpha + width * (1 - x)
+    def _margin(self, x: Array) -> Array:
+        """The distance of α + (1 − 2α)·x from 0 or 1, which keeps a small α."""
+        return self.alpha + (1 - 2 * self.alpha) * _from_nearer_end(x)
 
     def accepts(self, x: Array, inverse: bool) -> Array | None:
-        if inverse:
-            return None
-        share, rest = self._shares(x)  # exact, where the domain's ends are rounded
-        return (share > 0) & (rest > 0)
+        return None if inverse else self._margin(x) > 0  # the domain's ends are rounded
 
     def transform(self, x: Array) -> Array:
-        xp, (share, rest) = ops.namespace(x), self._shares(x)
-        return xp.log(share) - xp.log(rest)
+        lower = ops.logit(self._margin(x))
+        return ops.namespace(x).where(x < 0.5, lower, 0 - lower)
 
     def untransform(self, y: Array) -> Array:
         return (ops.sigmoid(y) - self.alpha) / (1 - 2 * self.alpha)
@@ -113,8 +114,7 @@ class Tan(ScalarBijection):
     def transform(self, x: Array) -> Array:
         # The cosine comes from the distance to the nearer end, which x − ½ loses.
         xp = ops.namespace(x)
-        distance = xp.where(x < 0.5, x, 1 - x)
-        return xp.sin(math.pi * (x - 0.5)) / xp.sin(math.pi * distance)
+        return xp.sin(math.pi * (x - 0.5)) / xp.sin(math.pi * _from_nearer_end(x))
 
     def untransform(self, y: Array) -> Array:
         xp = ops.namespace(y)
