@@ -11,11 +11,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import safetensors.numpy
+from data.make_sample import DENSITIES, SAMPLE
 from helpers import host, perturbed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import arrayflows as af
+from arrayflows import tree
 from arrayflows.io import container, encoding
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -148,6 +150,52 @@ def test_safetensors_reads_the_arrays_by_their_paths(path):
     arrays = safetensors.numpy.load_file(path)
     for name, value in af.parameters(flow).items():
         np.testing.assert_array_equal(arrays[name], value)
+
+
+# The committed sample of format version 1
+
+
+def test_the_sample_gives_its_recorded_densities():
+    models, records = (
+        af.load(SAMPLE, backend="numpy").models,
+        json.loads(DENSITIES.read_text()),
+    )
+    assert records.keys() == models.keys()
+    for name, record in records.items():
+        density = models[name].log_prob(record["x"], record["context"])
+        np.testing.assert_allclose(density, record["log_prob"], 1e-9, err_msg=name)
+
+
+def test_the_sample_holds_every_built_in_class_with_its_present_fields():
+    saved = {}
+
+    def note(node):
+        if "class" in node and "." not in node["class"]:
+            saved[node["class"]] = set(node["fields"])
+        return node
+
+    with safetensors.safe_open(SAMPLE, "np") as file:
+        json.loads(file.metadata()["structure"], object_hook=note)
+    built_in = {name: cls for name, cls in tree.classes.items() if "." not in name}
+    assert saved == {
+        name: {field.name for field in dataclasses.fields(built_in[name])}
+        for name in saved
+    }
+    # A base class is covered by its subclasses, and Rearrange holds functions.
+    covered = {base for name in saved for base in built_in[name].__mro__} | {
+        af.Rearrange
+    }
+    missing = [name for name, cls in built_in.items() if cls not in covered]
+    assert not missing, "Add these to tests/data/make_sample.py, and run it."
+
+
+def test_no_two_built_in_classes_share_a_name():
+    def descendants(cls):
+        return {cls}.union(*map(descendants, cls.__subclasses__()))
+
+    for cls in descendants(af.Module) - {af.Module}:
+        if cls.__module__.startswith("arrayflows."):
+            assert tree.classes[cls.__name__] is cls
 
 
 # What cannot be saved

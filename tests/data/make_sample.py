@@ -1,0 +1,98 @@
+"""Write sample.safetensors, which holds every built-in class, and its densities.
+
+Run this after adding a class or a field. If the old sample no longer loads, or gives
+other densities, then users' files are broken too: do not just write a new one.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import arrayflows as af
+from arrayflows.flows.standardise import Standardised, Units
+from arrayflows.training.checkpoint import Checkpoint
+from arrayflows.training.frames import Named
+
+SAMPLE = Path(__file__).with_name("sample.safetensors")
+DENSITIES = SAMPLE.with_suffix(".json")
+
+
+class Gallery(af.Module):
+    __module__ = "make_sample"  # the same name in the file, run or imported
+    models: dict  # distributions, whose densities are recorded
+    others: tuple
+
+
+def models():
+    small = {"layers": 2, "hidden": (3,), "dtype": "float64"}
+    scalar = [
+        af.Affine(0.1, -0.9),
+        af.Shift(af.Constrained(0.2, af.Softplus())),
+        af.Scale(af.Const(0.2)),
+        af.Sinh(),
+        af.Tanh(),
+        af.Exp(),
+        af.Power(1.5),
+        af.invert(af.Softplus()),
+        af.Sigmoid(),
+        af.BetaStretch(1.5),
+        af.Tan(),
+        af.GaussianCDF(0.5, 2.0),
+        af.Logit(0.05),
+    ]
+    vector = [
+        af.Permute([1, 0]),
+        af.TriangularLinear((2, 2)),
+        af.OperatorLinear(af.DiagonalOperator([2.0, -1.0])),
+        af.Partial(af.NICE(2, 1, **small).bijection, context=[0.5]),
+        af.ExpandDims(-1),
+        af.SqueezeDims(-1),
+        af.Reshape((2,), (1, 2)),
+    ]
+    numbers = [af.StudentT(3.0), af.Uniform(-1.0, 2.0), af.LogNormal(0.0, 0.5)]
+    normal = af.MultivariateNormal([1.0, 2.0], [[1.0, 0.0], [0.5, 2.0]])
+    inner, units = af.NICE(2, **small), Units(np.array([3.0, -1.0]), np.full(2, 2.0))
+    return {
+        "scalar": Named(af.Normal(0.0, 1.0), af.Chain(scalar)),
+        "vector": af.Chain(vector)(normal),
+        "mixture": af.Repeat(af.Mixture(numbers, [1, 2, 3]), 2),
+        "NSF": af.NSF(2, 1, bins=3, linear=True, **small),
+        "RealNVP": af.RealNVP(2, base=af.Independent(af.Logistic((2,))), **small),
+        "NICE": inner,
+        "standardised": Standardised(inner.bijection, units, None)(inner.base),
+    }
+
+
+def others():
+    state, history = {"weights": np.zeros(2)}, {"train": (1.5,)}
+    return (Checkpoint({"data": "digest"}, state, history, np.ones(2), 1.5, 0),)
+
+
+def main():
+    rng = np.random.default_rng(0)
+    gallery = Gallery(models(), others()).to("numpy", dtype="float64")
+    noisy = {
+        path: value + 0.1 * rng.standard_normal(value.shape)
+        for path, value in af.parameters(gallery).items()
+    }
+    gallery, records = af.with_parameters(gallery, noisy), {}
+    for name, model in gallery.models.items():
+        context = (
+            rng.standard_normal(model.context_size) if model.context_size else None
+        )
+        x = model.sample(3, context, rng=0)
+        records[name] = {
+            "x": x.tolist(),
+            "context": None if context is None else context.tolist(),
+            "log_prob": model.log_prob(x, context).tolist(),
+        }
+    af.save(gallery, SAMPLE)
+    lines = [
+        f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in records.items()
+    ]
+    DENSITIES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()
