@@ -82,7 +82,7 @@ class Mixture(Distribution):
     def batch_shape(self) -> Shape:
         stop = None if isinstance(self.components, tuple) else -1
         shapes = [part.batch_shape[:stop] for part in self._parts]
-        return ops.broadcast_shapes(self.relative_weights.shape[:-1], *shapes)
+        return ops.broadcast_shapes(self._logits().shape[:-1], *shapes)
 
     @derived
     def event_shape(self) -> Shape:
@@ -160,12 +160,14 @@ class Mixture(Distribution):
         positions = backend.constant(tuple(range(weights.shape[-1])), u)
         return index[..., None] == xp.astype(positions, u.dtype)
 
-    def _log_weights(self) -> Array:
+    def _logits(self) -> Array:
         stored = vars(self)["relative_weights"]
-        if isinstance(stored, Positive):  # a weight may be too small to exponentiate
-            logits = stored.log
-        else:
-            logits = ops.namespace(self.relative_weights).log(self.relative_weights)
+        if isinstance(stored, Positive):  # its exponential may underflow or overflow
+            return stored.log
+        return ops.namespace(self.relative_weights).log(self.relative_weights)
+
+    def _log_weights(self) -> Array:
+        logits = self._logits()
         return logits - _log_sum_exp(logits)[..., None]
 
 
