@@ -1,7 +1,8 @@
 """JAX as a backend."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -12,9 +13,15 @@ import numpy as np
 from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
+from arrayflows.fusion.trace import fuse
 from arrayflows.tree import flatten
+from arrayflows_jax import kernels
 from arrayflows_jax.random import JaxRandom
 from arrayflows_jax.rows import map_rows
+from arrayflows_numpy import kernels as host
+
+# Whether the program being traced is one of ours, and bound for the CPU.
+_host_kernels = ContextVar("host_kernels", default=False)
 
 
 @cache
@@ -53,7 +60,9 @@ class JaxBackend(Backend):
         return list(devices())
 
     def device_of(self, x: Array) -> str | None:
-        return None if isinstance(x, jax.core.Tracer) else _device_name(x.sharding)
+        if isinstance(x, jax.core.Tracer | np.ndarray):
+            return None
+        return _device_name(x.sharding)
 
     def has_float64(self) -> bool:
         return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
@@ -101,7 +110,21 @@ class JaxBackend(Backend):
         return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, arrays)))
 
     def compile(self, program: Program) -> Program:
-        return jax.jit(program)
+        @partial(jax.jit, static_argnums=0)
+        def compiled(on_host: bool, *arguments: Any) -> tuple[Array, ...]:
+            token = _host_kernels.set(on_host)
+            try:
+                return program(*arguments)
+            finally:
+                _host_kernels.reset(token)
+
+        def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
+            # A caller's own trace may be exported, vectorised or sent to a GPU.
+            on_host = host.AVAILABLE and jax.core.trace_ctx.is_top_level()
+            on_host = on_host and (self.device_of(inputs[0]) or "").startswith("cpu")
+            return compiled(on_host, fixed, *inputs)
+
+        return run
 
     def map_rows(
         self,
@@ -119,18 +142,11 @@ class JaxBackend(Backend):
         stacked: Sequence[bool],
         options: tuple[Any, ...],
     ) -> tuple[Array, ...]:
-        # XLA keeps the last axis innermost. Reversing the axes puts rows there, and
-        # cancels against the transposes that made the operands.
-        pairs = list(zip(operands, stacked, strict=True))
-        ndim = max(x.ndim - split for x, split in pairs)
-        flipped = [
-            jnp.expand_dims(x, range(ndim + split - x.ndim)).T for x, split in pairs
-        ]
-        arguments = [
-            jnp.unstack(x) if split else x
-            for x, split in zip(flipped, stacked, strict=True)
-        ]
-        return tuple([x.T for x in function(*arguments, *options)])
+        if _host_kernels.get() and kernels.suits_a_kernel(operands, stacked):
+            fused = fuse(kernels.Launcher, function, operands, stacked, options)
+            if fused:
+                return kernels.call_fused(fused, operands)
+        return kernels.call_unfused(function, tuple(operands), tuple(stacked), options)
 
     def register_module(self, cls: type) -> None:
         jax.tree_util.register_pytree_node(

@@ -5,6 +5,7 @@ that has cost enough. Both do the same IEEE arithmetic in the same order, so no
 result depends on which ran.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -47,7 +48,9 @@ class Launcher:
             plan = self.plans[key] = Plan(self.kernel, operands)
         inputs, outputs = plan.blocks(operands), plan.allocate()
         self.spent += self.operations * (plan.elements + CALL_COST)
-        if self.spent > PATIENCE and plan.elements:
+        # The first compilation loads numba, and costs many times as much as the rest.
+        patience = PATIENCE // 16 if "numba" in sys.modules else PATIENCE
+        if self.spent > patience and plan.elements:
             self._loop(plan.shared)(plan.loadable(inputs), outputs)
         else:
             self._run_stepwise(inputs, [block[..., : plan.length] for block in outputs])

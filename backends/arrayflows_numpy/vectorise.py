@@ -6,7 +6,7 @@ of a thousand statements, so it compiles too quickly to need a cache on disk.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from arrayflows.autodiff.node import Node, history
+from arrayflows.autodiff.node import Node, history, parents
 from arrayflows.fusion.trace import Kernel, scalars
 
 _COMPARISONS = {
@@ -38,40 +38,47 @@ _INSTRUCTIONS = {
 }
 
 
+class Block(NamedTuple):
+    """An array of shape (count, outer, inner), as values in the code being built."""
+
+    data: Any
+    outer: Any
+    inner: Any
+    count_stride: Any  # in bytes
+    outer_stride: Any
+
+
 def compile_loop(
     kernel: Kernel, shared: Sequence[bool], lanes: int
 ) -> Callable[..., None]:
-    """Compile `loop(inputs, outputs)` for tuples of (count, outer, inner) blocks.
-
-    The inner axis is contiguous and at least `lanes` long, except in the inputs
-    marked `shared`, where it has one entry. An outer axis of one is broadcast.
-    """
+    """Compile `loop(inputs, outputs)` for tuples of arrays, as `Emitter.loops` says."""
 
     @intrinsic
-    def run_line(context: Any, inputs: Any, outputs: Any, line: Any) -> Any:
+    def run(context: Any, inputs: Any, outputs: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            def block(value: Any) -> Block:
+                array = context.make_array(inputs.dtype)(context, builder, value)
+                shape = cgutils.unpack_tuple(builder, array.shape)
+                strides = cgutils.unpack_tuple(builder, array.strides)
+                return Block(array.data, *shape[1:], *strides[:2])
+
             sources, targets = [
-                [
-                    context.make_array(kind.dtype)(context, builder, block)
-                    for block in cgutils.unpack_tuple(builder, blocks)
-                ]
-                for kind, blocks in zip(signature.args[:2], args[:2], strict=True)
+                [*map(block, cgutils.unpack_tuple(builder, x))] for x in args
             ]
-            _Emitter(builder, kernel, lanes).line(sources, targets, shared, args[2])
+            Emitter(builder, kernel, lanes).loops(sources, targets, shared)
 
-        return types.void(inputs, outputs, line), generate
+        return types.void(inputs, outputs), generate
 
-    @numba.njit(nogil=True, _nrt=False)
+    @numba.njit(nogil=True, no_cfunc_wrapper=True)
     def loop(inputs: Any, outputs: Any) -> None:
-        for line in range(outputs[0].shape[1]):
-            run_line(inputs, outputs, line)
+        run(inputs, outputs)
 
-    block = types.Array(getattr(types, kernel.dtype), 3, "A", readonly=True)
-    signature = [types.UniTuple(block, len(x)) for x in (kernel.inputs, kernel.outputs)]
-    return loop.compile(tuple(signature))  # type: ignore[no-any-return]
+    array = types.Array(getattr(types, kernel.dtype), 3, "A", readonly=True)
+    signature = [types.UniTuple(array, len(x)) for x in (kernel.inputs, kernel.outputs)]
+    return loop.compile(tuple(signature))
 
 
-class _Emitter:
+class Emitter:
     """Writes a kernel's operations as instructions on vectors."""
 
     def __init__(self, builder: Any, kernel: Kernel, lanes: int) -> None:
@@ -82,33 +89,41 @@ class _Emitter:
         self.integers = ir.VectorType(ir.IntType(self.info.bits), lanes)
         self.values: dict[Node, Any] = {}
 
-    def line(
-        self, sources: Any, targets: Any, shared: Sequence[bool], line: Any
+    def loops(
+        self, sources: Sequence[Block], targets: Sequence[Block], shared: Sequence[bool]
     ) -> None:
-        """Emit the loop over one line of the blocks."""
-        builder, kernel, index = self.builder, self.kernel, line.type
-        streams = []
-        for group, block, once in zip(kernel.inputs, sources, shared, strict=True):
-            for node, start in zip(
-                scalars(group), self._starts(group, block, line), strict=True
-            ):
-                if once:
-                    self.values[node] = self._splat(builder.load(start, align=1))
-                else:
-                    streams.append((node, start))
-        stores = [
-            pair
-            for group, block in zip(kernel.outputs, targets, strict=True)
-            for pair in zip(
-                scalars(group), self._starts(group, block, line), strict=True
-            )
-        ]
-        length = builder.extract_value(targets[0].shape, 2)
-        last = builder.sub(length, index(self.lanes))
-        with cgutils.for_range_slice(builder, index(0), length, index(self.lanes)) as (
-            at,
-            _,
-        ):
+        """Emit the loops over the outer and the inner axis.
+
+        The inner axis is contiguous and at least a vector long, except in the sources
+        marked `shared`, where it has one entry. An outer axis of one is broadcast.
+        """
+        builder, kernel = self.builder, self.kernel
+        with cgutils.for_range(builder, targets[0].outer) as outer:
+            loads, stores = [], []
+            for group, block, once in zip(kernel.inputs, sources, shared, strict=True):
+                for node, start in self._starts(group, block, outer.index):
+                    if once:
+                        self.values[node] = self._splat(builder.load(start, align=1))
+                    else:
+                        loads.append((node, start))
+            for group, block in zip(kernel.outputs, targets, strict=True):
+                stores += self._starts(group, block, outer.index)
+            self._inner_loop(loads, stores, targets[0].inner)
+
+    def _starts(self, group: Any, block: Block, line: Any) -> list[tuple[Any, Any]]:
+        """Pair each scalar of a block with the address at which its line begins."""
+        builder, index = self.builder, line.type
+        single = builder.icmp_signed("==", block.outer, index(1))
+        offset = builder.select(single, index(0), builder.mul(line, block.outer_stride))
+        starts = [cgutils.pointer_add(builder, block.data, offset)]
+        while len(starts) < len(scalars(group)):
+            starts.append(cgutils.pointer_add(builder, starts[-1], block.count_stride))
+        return list(zip(scalars(group), starts, strict=True))
+
+    def _inner_loop(self, loads: Any, stores: Any, length: Any) -> None:
+        builder, lanes = self.builder, length.type(self.lanes)
+        last = builder.sub(length, lanes)
+        with cgutils.for_range_slice(builder, length.type(0), length, lanes) as (at, _):
             # The last vector overlaps the one before, so there is no remainder.
             at = builder.select(builder.icmp_signed("<", at, last), at, last)
 
@@ -117,30 +132,12 @@ class _Emitter:
                     builder.gep(start, [at]), self.floats.as_pointer()
                 )
 
-            for node, start in streams:
+            for node, start in loads:
                 self.values[node] = builder.load(vector(start), align=1)
-            for node in history(kernel.outputs):
-                if node.name is not None:
-                    self.values[node] = self._emit(
-                        node.name, *map(self._value, node.args)
-                    )
+            for node in _by_depth(self.kernel):
+                self.values[node] = self._emit(node.name, *map(self._value, node.args))
             for node, start in stores:
                 builder.store(self._value(node), vector(start), align=1)
-
-    def _starts(self, group: Any, block: Any, line: Any) -> list[Any]:
-        """Where this line begins, for each scalar of a block."""
-        builder, index = self.builder, line.type
-        step, stride, _ = cgutils.unpack_tuple(builder, block.strides)
-        single = builder.icmp_signed(
-            "==", builder.extract_value(block.shape, 1), index(1)
-        )
-        offset = builder.select(single, index(0), builder.mul(line, stride))
-        return [
-            cgutils.pointer_add(
-                builder, block.data, builder.add(offset, builder.mul(step, index(k)))
-            )
-            for k in range(len(scalars(group)))
-        ]
 
     def _splat(self, scalar: Any) -> Any:
         first = self.builder.insert_element(
@@ -185,3 +182,11 @@ class _Emitter:
         fraction = builder.and_(bits, self._constant(self.integers, (1 << digits) - 1))
         one = builder.bitcast(self._value(1.0), self.integers)
         return builder.bitcast(builder.or_(fraction, one), self.floats)
+
+
+def _by_depth(kernel: Kernel) -> list[Any]:
+    """Interleave independent chains of operations, so that their latencies overlap."""
+    depths: dict[Node, int] = {}
+    for node in history(kernel.outputs):
+        depths[node] = 1 + max(map(depths.__getitem__, parents(node)), default=0)
+    return sorted((node for node in depths if node.name), key=depths.__getitem__)

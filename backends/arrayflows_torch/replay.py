@@ -27,6 +27,10 @@ class _Recorder(TorchDispatchMode):
         self.effects: list[Node] = []
         self.reusable = True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would spend seconds importing its compiler
+
     def look_up(self, arg: Any) -> Any:
         if isinstance(arg, list | tuple):
             return [self.look_up(item) for item in arg]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -156,10 +156,11 @@ class Fused:
     def pull_back(self, seeds: Sequence[Array | None], *operands: Array) -> list[Array]:
         """The operands' gradients, at the full broadcast shape, from the results'."""
         (launch, positions), first = self._backward, operands[0]
-        zeros = partial(
-            ops.namespace(first).zeros, dtype=first.dtype, device=first.device
-        )
-        seeds = [zeros(()) if g is None else g for g in seeds]
+        if any(g is None for g in seeds):
+            zero = ops.namespace(first).zeros(
+                (), dtype=first.dtype, device=first.device
+            )
+            seeds = [zero if g is None else g for g in seeds]
         gradients = record("a fused gradient", launch, (*operands, *seeds))
         return [gradients[position] for position in positions]
 

@@ -1,0 +1,85 @@
+"""Compiling, chunking and threading change no result."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import host, perturbed
+
+import arrayflows as af
+
+RNG = np.random.default_rng(0)
+X, CONTEXT = RNG.standard_normal((2, 9001, 3)).astype(np.float32)
+
+
+def wide_flow():
+    """Wide enough that X takes several chunks."""
+    return perturbed(af.NSF(3, 3, layers=2, hidden=(200,), bins=2), 0.03)
+
+
+def test_chunks_agree_with_single_rows(backend):
+    flow, rows = wide_flow(), [0, 1023, 1024, 8191, 8192, 9000]
+    whole = host(flow.log_prob(X, CONTEXT))
+    np.testing.assert_allclose(
+        whole[rows], host(flow.log_prob(X[rows], CONTEXT[rows])), rtol=1e-5
+    )
+
+
+def test_concurrent_callers_agree_and_restore_thread_limits(backend):
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    flow = wide_flow()
+    expected = host(flow.log_prob(X, CONTEXT))
+    before = threadpoolctl.threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(lambda _: flow.log_prob(X, CONTEXT), range(8)):
+            np.testing.assert_allclose(host(result), expected, rtol=1e-5)
+    assert threadpoolctl.threadpool_info() == before
+
+
+class Detour(af.ScalarBijection):
+    """A user's layer that no record can follow."""
+
+    def transform(self, x):
+        return af.get_backend(x).asarray(2 * np.asarray(x))
+
+    def log_derivative(self, x, y):
+        return 0 * x + np.log(2)
+
+
+class Branching(Detour):
+    def transform(self, x):
+        return 2 * x if x.sum() > 0 else x + x
+
+
+@pytest.mark.parametrize("layer", [Detour, Branching])
+def test_a_layer_that_reads_values_is_never_replayed(backend, layer):
+    if backend.name == "jax":
+        pytest.skip("JAX itself refuses such a layer under jit.")
+    for value in (1.0, 2.0, -3.0, 4.0):
+        x = backend.asarray(np.full(2, value))
+        np.testing.assert_array_equal(host(layer().forward(x)), [2 * value] * 2)
+
+
+def test_a_function_conditioner_never_sees_stale_state(backend):
+    state = {}
+    coupling = af.Coupling([True, False], lambda kept: af.Shift(kept * state["slope"]))
+    for state["slope"] in (1.0, 2.0, 3.0, 4.0):
+        assert (
+            host(coupling.forward(backend.asarray(np.ones(2))))[1] == 1 + state["slope"]
+        )
+
+
+def test_jax_compiles_nothing_for_a_new_seed_context_or_batch_size(caplog):
+    jax = pytest.importorskip("jax")
+
+    def work(seed, rows):
+        flow = af.NICE(3, 3, layers=1, hidden=(4,), seed=seed, backend="jax")
+        flow.log_prob(X[:rows], CONTEXT[seed : seed + rows])
+        flow.log_prob(X[:rows], CONTEXT[seed])
+        flow.sample(rows, CONTEXT[seed], rng=seed)
+
+    work(0, 40)
+    with jax.log_compiles():
+        for rows in range(33, 42):
+            work(rows, rows)
+    assert [r.message for r in caplog.records if "Compiling" in r.message] == []

@@ -1,0 +1,105 @@
+"""A flow under the frameworks' own transformations."""
+
+import numpy as np
+import pytest
+from helpers import host, perturbed
+
+import arrayflows as af
+
+FLOW = perturbed(
+    af.NSF(3, 1, layers=2, hidden=(4,), bins=2, linear=True, dtype="float64")
+)
+X = np.random.default_rng(0).standard_normal((20, 3))
+C = X[:, :1] ** 2
+EXPECTED = FLOW.log_prob(X, C)
+
+
+def differences(function, x, step=1e-5):
+    shifts = step * np.eye(x.shape[-1])
+    return np.stack([function(x + h) - function(x - h) for h in shifts], -1) / (
+        2 * step
+    )
+
+
+SCORE = differences(lambda x: FLOW.log_prob(x, C), X)
+
+
+def close(got, expected, rtol=1e-12):
+    np.testing.assert_allclose(host(got), expected, rtol=rtol, atol=rtol)
+
+
+def test_jax_transformations():
+    jax = pytest.importorskip("jax")
+    flow = FLOW.to("jax")
+    close(jax.jit(lambda flow, x: flow.log_prob(x, C))(flow, X), EXPECTED)
+    close(jax.jit(lambda: flow.log_prob(X, C))(), EXPECTED)
+    close(jax.vmap(flow.log_prob)(X, C), EXPECTED)
+    close(jax.jit(jax.vmap(jax.jacfwd(flow.log_prob)))(X, C), SCORE, 1e-7)
+    close(jax.grad(lambda x: flow.log_prob(x, C).sum())(X), SCORE, 1e-7)
+    key = jax.random.key(1)
+    close(
+        jax.jit(lambda k: flow.sample(3, C[0], rng=k))(key),
+        host(flow.sample(3, C[0], rng=key)),
+    )
+
+
+def test_a_flow_is_a_jax_pytree():
+    jax = pytest.importorskip("jax")
+    flow = FLOW.to("jax")
+    loss = lambda flow: flow.log_prob(X, C).sum()  # noqa: E731
+    gradients = af.parameters(jax.jit(jax.grad(loss))(flow))
+    for path, expected in af.value_and_grad(loss)(FLOW)[1].items():
+        close(gradients[path], expected, 1e-10)
+    mask = jax.tree.map(lambda _: True, flow)
+    assert jax.tree.structure(mask) == jax.tree.structure(flow)
+
+
+def test_torch_transformations():
+    torch = pytest.importorskip("torch")
+    flow, x, c = FLOW.to("torch"), torch.tensor(X), torch.tensor(C)
+    close(torch.func.vmap(flow.log_prob)(x, c), EXPECTED)
+    close(torch.func.vmap(torch.func.grad(flow.log_prob))(x, c), SCORE, 1e-7)
+    close(torch.func.jacfwd(flow.log_prob)(x[0], c[0]), SCORE[0], 1e-7)
+    assert torch.autograd.gradgradcheck(
+        lambda x: flow.log_prob(x, c[:2]), x[:2].requires_grad_()
+    )
+    jacobian = torch.autograd.functional.jacobian(
+        lambda x: flow.log_prob(x, c), x.detach(), vectorize=True
+    )
+    close(jacobian.sum(0), SCORE, 1e-7)
+
+
+def test_torch_compiles_one_graph_once():
+    torch = pytest.importorskip("torch")
+    flow, graphs = FLOW.to("torch"), []
+
+    def count(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    compiled = torch.compile(flow.log_prob, fullgraph=True, backend=count)
+    for _ in range(3):
+        close(compiled(torch.tensor(X), torch.tensor(C)), EXPECTED)
+    assert len(graphs) == 1
+    close(flow.log_prob(X, C), EXPECTED)
+
+
+def test_torch_inference_mode_does_not_spoil_training():
+    torch = pytest.importorskip("torch")
+    with torch.inference_mode():
+        flow = perturbed(af.NSF(7, layers=3, hidden=(4,), backend="torch"))
+        for _ in range(3):
+            flow.log_prob(torch.ones(2, 7))
+    x = torch.ones(2, 7, requires_grad=True)
+    flow.log_prob(x).sum().backward()
+    assert x.grad.isfinite().all()
+    assert x.grad.abs().sum() > 0
+
+
+def test_torch_autocast_keeps_float32_results():
+    torch = pytest.importorskip("torch")
+    flow = FLOW.to("torch", dtype="float32")
+    with torch.autocast("cpu", torch.bfloat16):
+        result = flow.log_prob(X, C)
+    assert result.dtype == torch.float32
+    close(result, EXPECTED, 0.02)  # the networks alone run in eight bits
