@@ -1,5 +1,7 @@
 """Ready-made flows."""
 
 from arrayflows.flows.coupling import NICE, NSF, RealNVP
+from arrayflows.flows.density import estimate_density
+from arrayflows.flows.flow import Flow
 
-__all__ = ["NICE", "NSF", "RealNVP"]
+__all__ = ["NICE", "NSF", "Flow", "RealNVP", "estimate_density"]

@@ -16,30 +16,26 @@ from arrayflows.bijections.linear import LULinear
 from arrayflows.bijections.scalar import Affine, BoundedAffine, Shift
 from arrayflows.bijections.spline import RationalQuadraticSpline
 from arrayflows.distributions.base import Distribution
+from arrayflows.distributions.product import Repeat
 from arrayflows.distributions.scalar import Normal
 from arrayflows.flows.flow import Flow
+from arrayflows.flows.options import options_of
 from arrayflows.params import Const
 
 
 class CouplingFlow(Flow):
     """Coupling layers with MLP conditioners, then a learned shift and scale.
 
-    A new flow is the identity, so it has exactly the density of its base.
-
-    Args:
-        features: The width of a row.
-        context: The width of its context.
-        layers: The number of coupling layers.
-        hidden: The widths of each conditioner's hidden layers.
-        activation: "relu", "silu", "gelu", "tanh", "softplus" or "elu".
-        linear: Whether to put a learned linear map between layers.
-        base: A distribution of one number or of a row; standard normal by default.
-        seed: For the initial weights, which are the same on every backend.
-        backend, device, dtype: Where the flow lives, and its floating type.
+    A new flow is the identity, so it has exactly the density of its base. A subclass
+    gives the transformer for a number of changed features, and which of its
+    parameters the conditioner predicts.
     """
 
     def __init__(
         self,
+        transformer: Callable[[int], Bijection],
+        predict: Sequence[str] | None,
+        /,
         features: int,
         context: int = 0,
         *,
@@ -52,10 +48,22 @@ class CouplingFlow(Flow):
         backend: Any = None,
         device: Any = None,
         dtype: Any = "float32",
-        transformer: Callable[[int], Bijection],
-        predict: Sequence[str] | None = None,
     ) -> None:
-        features, rng = checks.count(features, "features"), np.random.default_rng(seed)
+        """Build the flow.
+
+        Args:
+            features: The width of a row.
+            context: The width of its context.
+            layers: The number of coupling layers.
+            hidden: The widths of each conditioner's hidden layers.
+            activation: "relu", "silu", "gelu", "tanh", "softplus" or "elu".
+            linear: Whether to put a learned linear map between layers.
+            base: A distribution of one number or of a row; standard normal by default.
+            seed: For the initial weights, which are the same on every backend.
+            backend, device, dtype: Where the flow lives, and its floating type.
+        """
+        features = checks.count(features, "features")
+        rng = np.random.default_rng(checks.count(seed, "seed", least=0))
         steps: list[Bijection] = []
         with use_backend("numpy"):
             for layer in range(checks.count(layers, "layers")):
@@ -77,6 +85,8 @@ class CouplingFlow(Flow):
             base = Normal(Const(np.zeros(features)), Const(np.ones(features)))
         elif not isinstance(base, Distribution):
             raise TypeError(f"base must be a Distribution, not {type(base).__name__}.")
+        elif not base.batch_shape + base.event_shape:
+            base = Repeat(base, features)
         backend = get_backend(backend)
         device = backend.devices()[0] if device is None else device
         super().__init__(
@@ -94,13 +104,14 @@ def _mask(features: int, layer: int) -> np.ndarray:
 class NSF(CouplingFlow):
     """A neural spline flow (Durkan et al. 2019): couplings of splines on [−5, 5].
 
-    It takes the arguments of `CouplingFlow`, and `bins` for each spline.
+    Each spline has `bins` bins. `__init__` describes the other arguments.
 
     >>> flow = af.NSF(3, context=2, layers=4, hidden=(32, 32), bins=8)
     >>> flow.sample(10, context=np.ones(2), rng=0).shape
     (10, 3)
     """
 
+    @options_of(CouplingFlow)
     def __init__(
         self, features: int, context: int = 0, *, bins: int = 8, **options: Any
     ) -> None:
@@ -109,24 +120,25 @@ class NSF(CouplingFlow):
                 bins=checks.count(bins, "bins"), boundary_slopes="identity"
             )
 
-        super().__init__(features, context, transformer=spline, **options)
+        super().__init__(spline, None, features, context, **options)
 
 
 class RealNVP(CouplingFlow):
     """Real NVP (Dinh et al. 2016): couplings y = x·exp(c·tanh(s)) + t, with c learned.
 
-    It takes the arguments of `CouplingFlow`.
+    `__init__` describes the arguments.
 
     >>> af.RealNVP(3).log_prob(np.zeros((5, 3))).shape
     (5,)
     """
 
+    @options_of(CouplingFlow)
     def __init__(self, features: int, context: int = 0, **options: Any) -> None:
         super().__init__(
+            lambda changed: BoundedAffine(bound=np.full(changed, 2.0)),
+            ("shift", "raw_scale"),
             features,
             context,
-            transformer=lambda changed: BoundedAffine(bound=np.full(changed, 2.0)),
-            predict=("shift", "raw_scale"),
             **options,
         )
 
@@ -134,13 +146,12 @@ class RealNVP(CouplingFlow):
 class NICE(CouplingFlow):
     """NICE (Dinh et al. 2014): couplings y = x + t, and a final diagonal scale.
 
-    It takes the arguments of `CouplingFlow`.
+    `__init__` describes the arguments.
 
     >>> af.NICE(3).log_prob(np.zeros((5, 3))).shape
     (5,)
     """
 
+    @options_of(CouplingFlow)
     def __init__(self, features: int, context: int = 0, **options: Any) -> None:
-        super().__init__(
-            features, context, transformer=lambda changed: Shift(), **options
-        )
+        super().__init__(lambda changed: Shift(), None, features, context, **options)

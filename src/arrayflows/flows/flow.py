@@ -1,13 +1,20 @@
 """What ready-made flows add to a transformed distribution."""
 
 from arrayflows.backend.transfer import dtype_name
-from arrayflows.distributions.transformed import Transformed
 from arrayflows.params import parameters
 from arrayflows.placement import holdings
+from arrayflows.training.frames import Named
 
 
-class Flow(Transformed):
-    """A transformed distribution that casts its inputs to its own floating type."""
+class Flow(Named):
+    """A transformed distribution that casts its inputs to its own floating type.
+
+    Once fitted on a data frame, it matches later frames by column name.
+
+    >>> flow = af.Flow(af.Normal((2,), (2,)), af.Shift((2,)))
+    >>> flow.log_prob(np.zeros(2)).dtype
+    dtype('float32')
+    """
 
     @property
     def fixed_dtype(self) -> str | None:
