@@ -12,16 +12,6 @@ def rng():
     return np.random.default_rng(0)
 
 
-def pytest_collection_modifyitems(items):
-    """JAX has one way to run a kernel, so it needs each such test once."""
-
-    def repeats(item):
-        params = getattr(getattr(item, "callspec", None), "params", {})
-        return params.get("backend") == "jax" and params.get("kernel") == "fused"
-
-    items[:] = [item for item in items if not repeats(item)]
-
-
 @pytest.fixture(params=["fused", "unfused"])
 def kernel(request, monkeypatch):
     """Run splines as one kernel, then as separate operations."""

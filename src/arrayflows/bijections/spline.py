@@ -108,7 +108,7 @@ class RationalQuadraticSpline(ScalarBijection):
         return cls((*shape, 3 * bins + 1), range_min, range_max, **options)
 
     @property
-    def batch_shape(self) -> Shape:  # type: ignore[override]
+    def batch_shape(self) -> Shape:
         return tuple(self.params.shape[:-1])
 
     def transform(self, x: Array) -> Array:
