@@ -27,7 +27,11 @@ def summarise(module: Module) -> str:
     whole = _describe(module, DEEPEST) + count
     if len(whole) <= WIDTH:
         return whole
-    fields = [_fitted(f"  {name}: ", node) for name, node in vars(module).items()]
+    fields = [
+        _fitted(f"  {name}: ", node)
+        for name, node in vars(module).items()
+        if node is not None
+    ]
     return "\n".join([type(module).__name__ + count, *fields])
 
 
