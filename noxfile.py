@@ -38,11 +38,11 @@ def install(session: nox.Session, extras: list[str], *requirements: str) -> None
     scratch = Path(SCRATCH.name)
     if not any(scratch.glob("*.whl")):
         build = "python", "-m", "pip", "wheel", "--no-deps", "-w", scratch, "."
-        session.run(*build, silent=True)
-    [wheel] = scratch.glob("*.whl")
-    # A reused environment holds an older build with the same version number.
-    session.install("--force-reinstall", "--no-deps", str(wheel))
-    session.install("--no-compile", f"{wheel}[{','.join(extras)}]", *requirements)
+        session.run_install(*build, silent=True)
+    for wheel in scratch.glob("*.whl"):  # none if nox was told to install nothing
+        # A reused environment holds an older build with the same version number.
+        session.install("--force-reinstall", "--no-deps", str(wheel))
+        session.install("--no-compile", f"{wheel}[{','.join(extras)}]", *requirements)
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:

@@ -8,7 +8,7 @@ import pytest
 import arrayflows as af
 from arrayflows.autodiff.rules import RULES
 from arrayflows_conformance import check_bijection, distributions
-from arrayflows_conformance.target import Target
+from arrayflows_conformance.target import DTYPES, Target
 
 
 class Growth(af.ScalarBijection):
@@ -166,6 +166,6 @@ def test_draws_that_miss_the_law_are_caught():
         def draw_noise(self, random, batch, dtype):
             return (random.normal(batch, dtype) * (0.7 if dtype == np.float32 else 1),)
 
-    numpy = af.get_backend("numpy")
+    single, double = [Target(af.get_backend("numpy"), dtype=name) for name in DTYPES]
     with pytest.raises(AssertionError, match="Draws differ"):
-        distributions.check(Narrow(), Target(numpy), Target(numpy, dtype="float64"))
+        distributions.check(Narrow(), single, double, whole=True)

@@ -28,8 +28,12 @@ def check(
     inputs: Sequence[np.ndarray],
     target: Target,
     reference: Target,
+    whole: bool,
 ) -> None:
-    """Run every check, treating each row of `inputs[0]` as one event."""
+    """Check the mathematics, and if `whole`, every other way to call it too.
+
+    Each row of `inputs[0]` is one event.
+    """
     module, (x, *context) = target.place(bijection), map(target.rounded, inputs)
 
     def one_way(name: str, x: np.ndarray) -> Trial:
@@ -39,10 +43,13 @@ def check(
     forward = one_way("forward", x)
     y = target.rounded(forward.expected(x, *context)[0])
     both = Directions(forward, one_way("inverse", y))
-    for joint in (inverses, log_dets, shapes, methods):
-        joint(both)
+    inverses(both)
+    log_dets(both)
+    if whole:
+        shapes(both)
+        methods(both)
     for one in both:
-        check_call(one)
+        check_call(one, whole)
         check_gradients(one)
 
 
@@ -162,5 +169,5 @@ def check_bijection(
     for name in [dtype] if dtype else DTYPES[: 1 + backend.has_float64()]:
         target = Target(backend, device, name, tolerance)
         target.errors = largest
-        check(bijection, inputs, target, exact)
+        check(bijection, inputs, target, exact, whole=not largest)
     return largest

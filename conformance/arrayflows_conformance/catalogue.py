@@ -95,6 +95,7 @@ DISTRIBUTIONS = {
     "Independent": Entry(lambda: af.Independent(normal(), 1)),
     "Repeat": Entry(lambda: af.Repeat(af.Normal(), (3,))),
     "Transformed": Entry(lambda: af.Transformed(normal(), conditional())),
+    "Flow": Entry(lambda: af.Flow(normal(), af.LULinear(3))),
     "NSF": Entry(lambda: af.NSF(3, context=2, bins=2, **SMALL)),
     "RealNVP": Entry(lambda: af.RealNVP(3, linear=True, **SMALL)),
     "NICE": Entry(lambda: af.NICE(3, activation="silu", **SMALL)),

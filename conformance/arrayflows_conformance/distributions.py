@@ -13,11 +13,15 @@ from arrayflows_conformance.trial import Trial, check_call
 DRAWS = 128  # for each row
 
 
-def check(distribution: af.Distribution, target: Target, reference: Target) -> None:
-    """Run every check."""
+def check(
+    distribution: af.Distribution, target: Target, reference: Target, whole: bool
+) -> None:
+    """Check the mathematics, and if `whole`, every other way to call it too."""
     trial = density_trial(distribution, target, reference)
-    for each in (check_call, support, samples, check_gradients):
-        each(trial)
+    check_call(trial, whole)
+    support(trial)
+    samples(trial)
+    check_gradients(trial)
 
 
 def density_trial(

@@ -15,6 +15,11 @@ INTERFACES = {af.Bijection, af.ScalarBijection, af.Distribution}
 ENTRIES = BIJECTIONS | DISTRIBUTIONS
 
 
+def whole(target: Target) -> bool:
+    """Each way to call costs a compilation, so all are tried in one type only."""
+    return target.dtype == "float32"
+
+
 def test_every_public_class_is_in_the_catalogue() -> None:
     listed = {type(entry.build()) for entry in ENTRIES.values()} | INTERFACES
     missing = [
@@ -31,12 +36,12 @@ def test_every_public_class_is_in_the_catalogue() -> None:
 def test_bijection(name: str, target: Target, reference: Target) -> None:
     bijection, shape = BIJECTIONS[name].build(), BIJECTIONS[name].shape
     inputs = [points(shape, bijection.domain), *contexts(bijection.context_size)]
-    bijections.check(bijection, inputs, target, reference)
+    bijections.check(bijection, inputs, target, reference, whole(target))
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_distribution(name: str, target: Target, reference: Target) -> None:
-    distributions.check(DISTRIBUTIONS[name].build(), target, reference)
+    distributions.check(DISTRIBUTIONS[name].build(), target, reference, whole(target))
 
 
 def test_files_keep_every_entry(target: Target, tmp_path: Path) -> None:

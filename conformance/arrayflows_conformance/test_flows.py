@@ -27,14 +27,15 @@ def test_a_large_input(target: Target, reference: Target) -> None:
     if not target.has_gradients:
         return
 
-    # Weighting a row by its count is the same as repeating it.
-    program = target.backend.compile(gradient_program(large))
-    actual = evaluate(program, large, [np.full(len(rows), 1 / len(rows))])
-    shares = np.bincount(rows, minlength=ROWS) / len(rows)
+    # Only a few scattered rows count, or rounding in the sum would hide any fault.
+    counted, weights = np.linspace(0, LARGE - 1, ROWS, dtype=int), np.zeros(LARGE)
+    weights[counted] = 1 / ROWS
+    actual = evaluate(target.backend.compile(gradient_program(large)), large, [weights])
+    actual[: len(large.inputs)] = [x[counted] for x in actual[: len(large.inputs)]]
+    few = replace(small.exact, inputs=large.rows(counted))
     with reference.unfused():
-        expected = evaluate(gradient_program(small.exact), small.exact, [shares])
-    inputs = len(small.inputs)
-    target.expect("fused gradients", actual[inputs:], expected[inputs:])
+        expected = evaluate(gradient_program(few), few, [weights[counted]])
+    target.expect("gradients of a large input", actual, expected)
 
 
 def test_fit_learns_or_says_that_it_cannot(target: Target) -> None:

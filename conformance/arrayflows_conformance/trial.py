@@ -60,10 +60,14 @@ class Trial:
         return [x[index] for x in self.inputs]
 
 
-def check_call(trial: Trial) -> None:
-    """Run the checks below."""
-    for check in (values, read_only, batches, compiled, fused):
-        check(trial)
+def check_call(trial: Trial, whole: bool) -> None:
+    """Check the values, and if `whole`, every other way to call it too."""
+    values(trial)
+    if whole:
+        read_only(trial)
+        batches(trial)
+        compiled(trial)
+        fused(trial)
 
 
 def values(trial: Trial) -> None:
