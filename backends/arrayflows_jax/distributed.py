@@ -67,7 +67,7 @@ class JaxGroup(Group):
 
 
 def join(device: str | None) -> Group:
-    """Use all devices like `device`: of all processes, after `jax.distributed` began."""
+    """Use every device of the same kind, in all processes that JAX has joined."""
     home = devices()[device] if device else jax.local_devices()[0]
     mesh = Mesh(np.array(jax.devices(home.platform)), (AXIS,))
     return JaxGroup(

@@ -25,7 +25,7 @@ class Source(Protocol):
     steps: int
 
     def epoch(self, number: int) -> Iterator[tuple[Array | None, ...]]:
-        """Yield an epoch's batches. They depend only on its number, so it can resume."""
+        """Yield an epoch's batches: the same for the same number, so it can resume."""
 
 
 class Batches:
@@ -89,7 +89,7 @@ class Batches:
             yield self._stored(rows.slice(0, wanted)), last - first
 
     def _deal(self, rows: Rows, steps: int, seed: int) -> Iterator[tuple[Array, ...]]:
-        """Deal shuffled rows round the batches like cards, so that all get a fair share."""
+        """Deal shuffled rows round the batches like cards, so all get a fair share."""
         store, device = self._store
         xp, size, length = store.xp, self._size, rows.length
         entries = size * math.prod(rows.x.shape[1:])

@@ -96,12 +96,14 @@ class Keeper:
         )
         if not isinstance(saved, Checkpoint):
             raise ValueError(
-                f"{self._path} holds a {type(saved).__name__}, not a checkpoint. {advice}"
+                f"{self._path} holds a {type(saved).__name__}, not a checkpoint. "
+                f"{advice}"
             )
         for name, value in self._origin.items():
             if saved.origin.get(name) != value:
                 raise ValueError(
-                    f"The checkpoint {self._path} is from a fit with different {name}. {advice}"
+                    f"The checkpoint {self._path} is from a fit with different "
+                    f"{name}. {advice}"
                 )
         place = self._stepper.from_host
         state = State(**{name: place(x) for name, x in saved.state.items()})

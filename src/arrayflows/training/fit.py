@@ -118,7 +118,7 @@ def fit(
         }
         keeper = Keeper(checkpoint, origin, stepper)
 
-    held_out = held and Batches(held, batch_size, seed, device, group)
+    held_out = Batches(held, batch_size, seed, device, group) if held else None
     alarm = Alarm(time_limit, started, group)
     loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
     fitted, history = loop.train(progress)

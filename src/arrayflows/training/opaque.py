@@ -21,9 +21,9 @@ def refuse_outside_weights(flow: Module) -> None:
         foreign = callable(node) and not isinstance(node, Module)
         if foreign and (network := _network_in(node, DEPTH)) is not None:
             raise TypeError(
-                f"The field {path!r} uses a {type(network).__name__}, whose weights are "
-                "not parameters of the flow, so fit would leave them untrained. Train "
-                "it in your own loop, or use af.Conditioner with an af.MLP."
+                f"The field {path!r} uses a {type(network).__name__}, whose weights "
+                "are not parameters of the flow, so fit would leave them untrained. "
+                "Train it in your own loop, or use af.Conditioner with an af.MLP."
             )
 
 

@@ -22,7 +22,7 @@ def meet(flow: D, given: Rows) -> tuple[D, Form]:
     if not isinstance(flow, Distribution):
         raise TypeError(
             f"flow must be a Distribution, not {type(flow).__name__}. The call is "
-            "fit(flow, x), and Transformed(base, bijection) makes a flow of a bijection."
+            "fit(flow, x); Transformed(base, bijection) makes a flow of a bijection."
         )
     shape = flow.batch_shape + flow.event_shape
     first = first_batch(given, len(shape))
@@ -81,6 +81,7 @@ def require_spread(data: Data, group: Group) -> None:
     high = group.gather(summary.high).max(axis=0).ravel()
     if constant := np.flatnonzero(low == high).tolist():
         raise ValueError(
-            f"x has a constant {form.describe('x', constant[0])}: in {form.dtype}, it is "
-            f"{low[constant[0]]:g} in every training row, so it has no density. Drop it."
+            f"x has a constant {form.describe('x', constant[0])}: in {form.dtype}, "
+            f"it is {low[constant[0]]:g} in every training row, so it has no density. "
+            "Drop it."
         )

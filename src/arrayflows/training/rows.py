@@ -108,8 +108,9 @@ class Form:
         if given is None:
             if size:
                 raise ValueError(
-                    f"The flow needs a context of width {size}, but {self.prefix}x came "
-                    "with none. Held-out data and batches are tuples (x, context)."
+                    f"The flow needs a context of width {size}, but {self.prefix}x "
+                    "came with none. Pass context=, and give held-out data and batches "
+                    "as tuples (x, context)."
                 )
             return None
         context = self._array(given, "context", self.context_columns)

@@ -27,7 +27,7 @@ class State(NamedTuple):
         mean, square: Adam's two moments.
         count: The steps taken.
         loss: The sum of their losses, since it was last collected.
-        skipped: Likewise, the steps left out for a loss or gradient that was not finite.
+        skipped: Likewise, those left out as their loss or gradient was not finite.
     """
 
     weights: Array
@@ -39,7 +39,7 @@ class State(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """Where a module's arrays lie: the shape of a trainable one, None for a fixed one."""
+    """A module's arrays: the shape of each trainable one, None for a fixed one."""
 
     structure: Structure
     shapes: tuple[Shape | None, ...]
@@ -109,7 +109,7 @@ class Stepper:
         return State(*self._run.step(self._shared, *state, rate, *batch))
 
     def collect(self, state: State) -> tuple[State, float, int]:
-        """Wait for the device, and take the loss and the skipped steps out of a state."""
+        """Wait for the device, and take the loss and skipped steps out of a state."""
         zero = self.group.share(self._first.loss)
         loss, skipped = self.to_host(state.loss), self.to_host(state.skipped)
         return state._replace(loss=zero, skipped=zero), float(loss), int(skipped)

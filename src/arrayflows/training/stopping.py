@@ -30,7 +30,7 @@ def positive(value: Any, name: str) -> float:
 
 
 def schedule(learning_rate: Any, steps: int) -> Callable[[int], float]:
-    """The rate at each step: a user's function, or a warm-up and then a cosine decay."""
+    """The rate at each step: a user's function, or a warm-up and a cosine decay."""
     if callable(learning_rate):
         return lambda step: float(learning_rate(step))
     peak, warm_up = positive(learning_rate, "learning_rate"), min(steps // 20, 100) + 1
@@ -83,9 +83,8 @@ class Alarm:
             self._calls += 1
             if self._calls % POLL_STEPS:
                 return ""
-            late, interrupted = self._group.gather([late, self._interrupted]).any(
-                axis=0
-            )
+            votes = self._group.gather([late, self._interrupted])
+            late, interrupted = map(any, votes.T)
         return "interrupted" if interrupted else "time_limit" if late else ""
 
     @contextmanager
