@@ -1,6 +1,6 @@
 """JAX as a backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -17,7 +17,8 @@ from arrayflows.fusion.trace import fuse
 from arrayflows.tree import flatten
 from arrayflows_jax import kernels
 from arrayflows_jax.random import JaxRandom
-from arrayflows_jax.rows import map_rows
+from arrayflows_jax.rows import join_rows, map_rows
+from arrayflows_jax.tracing import is_tracing
 from arrayflows_numpy import kernels as host
 
 # Whether the program being traced is one of ours, and bound for the CPU.
@@ -107,7 +108,7 @@ class JaxBackend(Backend):
         return jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
-        return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, arrays)))
+        return is_tracing()
 
     def compile(self, program: Program) -> Program:
         @partial(jax.jit, static_argnums=0)
@@ -120,7 +121,7 @@ class JaxBackend(Backend):
 
         def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
             # A caller's own trace may be exported, vectorised or sent to a GPU.
-            on_host = host.AVAILABLE and jax.core.trace_ctx.is_top_level()
+            on_host = host.AVAILABLE and not is_tracing()
             on_host = on_host and (self.device_of(inputs[0]) or "").startswith("cpu")
             return compiled(on_host, fixed, *inputs)
 
@@ -134,6 +135,11 @@ class JaxBackend(Backend):
         width: int,
     ) -> tuple[Array, ...]:
         return map_rows(program, fixed, inputs, width)
+
+    def join_rows(
+        self, blocks: Iterable[tuple[Array, ...]], rows: int
+    ) -> tuple[Array, ...]:
+        return join_rows(blocks, rows)
 
     def elementwise(
         self,

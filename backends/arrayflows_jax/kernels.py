@@ -4,6 +4,7 @@ XLA's CPU compiler cannot fuse a function that has many results, such as the
 spline's gradient, and takes seconds to compile each copy of it.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -46,7 +47,7 @@ class Launcher:
             from arrayflows_jax.xla_handler import compile_handler
 
             handler = compile_handler(self.kernel, shared, LANES)
-            name = f"arrayflows_{handler.address}"
+            name = f"arrayflows_kernel_{next(_NUMBERS)}"
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler.ctypes))
             _HANDLERS.append(handler)
             self.targets[shared] = name
@@ -54,6 +55,7 @@ class Launcher:
 
 
 _HANDLERS: list[Any] = []  # XLA may call one for as long as the process lives
+_NUMBERS = itertools.count()
 
 
 def suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:

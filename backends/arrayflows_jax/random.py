@@ -1,5 +1,6 @@
 """Random numbers from a JAX key."""
 
+import math
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -8,6 +9,8 @@ import jax
 import numpy as np
 
 from arrayflows.backend import Array, Shape
+from arrayflows_jax.rows import round_up
+from arrayflows_jax.tracing import is_tracing
 
 
 class JaxRandom:
@@ -15,24 +18,36 @@ class JaxRandom:
 
     def __init__(self, rng: Any, device: Any) -> None:
         if isinstance(rng, Integral):
-            rng = np.array(
-                divmod(int(rng) % 2**64, 2**32), np.uint32
-            )  # as PRNGKey does
+            rng = np.array(divmod(int(rng) % 2**64, 2**32), np.uint32)  # as PRNGKey
         elif not isinstance(rng, jax.Array):
             raise (ValueError if rng is None else TypeError)(
-                f"JAX has no global random source: rng must be an integer or a key, not {rng!r}."
+                "JAX has no global random source, so rng must be an integer or a key, "
+                f"not {rng!r}."
             )
         self.key, self.draws = jax.device_put(rng, device), 0
+        self.on_host = (
+            not is_tracing() and device is not None and device.platform == "cpu"
+        )
 
     def _draw(self, sampler: Any, *arguments: Any) -> Array:
         self.draws += 1
         return _draw(self.key, self.draws, sampler, arguments)
 
+    def _fill(self, sampler: Any, shape: Shape, dtype: Any) -> Array:
+        if not self.on_host:
+            return self._draw(sampler, shape, dtype)
+        # A longer draw begins with the same numbers, so a few lengths serve all shapes.
+        size = math.prod(shape)
+        numbers = self._draw(sampler, (max(round_up(size), 1024),), dtype)
+        return jax.device_put(
+            np.asarray(numbers)[:size].reshape(shape), numbers.sharding
+        )
+
     def normal(self, shape: Shape, dtype: Any) -> Array:
-        return self._draw(jax.random.normal, shape, dtype)
+        return self._fill(jax.random.normal, shape, dtype)
 
     def uniform(self, shape: Shape, dtype: Any) -> Array:
-        return self._draw(jax.random.uniform, shape, dtype)
+        return self._fill(jax.random.uniform, shape, dtype)
 
     def permutation(self, n: int) -> Array:
         return self._draw(jax.random.permutation, n)

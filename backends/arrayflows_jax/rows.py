@@ -1,77 +1,115 @@
-"""Running a jitted program on any number of rows, with few compilations."""
+"""Running a jitted program on any number of rows, with few compilations.
 
-from collections.abc import Sequence
+On the CPU, NumPy slices, pads and joins JAX's memory without compiling anything.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from arrayflows.backend import Array, Program
-from arrayflows.backend.rows import CACHE_ENTRIES, GPU_ENTRIES, chunk_rows, map_chunks
-from arrayflows_numpy.threads import share
+from arrayflows.backend import Array, Program, Shape
+from arrayflows.backend.rows import (
+    CACHE_ENTRIES,
+    GPU_ENTRIES,
+    chunk_rows,
+    cut,
+    join_blocks,
+    map_chunks,
+)
+from arrayflows_jax.tracing import is_tracing
+from arrayflows_numpy.threads import cores, share
+
+
+def is_on_host(x: Array) -> bool:
+    """Whether an array that is not a tracer lies on one CPU device."""
+    device, *others = x.sharding.device_set
+    return device.platform == "cpu" and not others
+
+
+def round_up(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << max(size - 1, 0).bit_length()
 
 
 def map_rows(
     program: Program, fixed: tuple[Array, ...], inputs: Sequence[Any], width: int
 ) -> tuple[Array, ...]:
     """Pad to a power of two of rows, or go through chunks of one size."""
-    rows, sharding = inputs[0].shape[0], inputs[0].sharding
-    device, *others = sharding.device_set
-    on_host = device.platform == "cpu"
-    size = chunk_rows(width, CACHE_ENTRIES if on_host else GPU_ENTRIES)
-    padded = 1 << max(rows - 1, 0).bit_length()
-    if (
-        others
-        or not rows
-        or rows == padded <= size
-        or not jax.core.trace_ctx.is_top_level()
-    ):
+    rows, sharding, on_host = len(inputs[0]), inputs[0].sharding, is_on_host(inputs[0])
+    size = min(
+        round_up(rows), chunk_rows(width, CACHE_ENTRIES if on_host else GPU_ENTRIES)
+    )
+    if rows in (0, size) or len(sharding.device_set) > 1:
         return program(fixed, *inputs)
     if not on_host:
-        return _on_accelerator(program, fixed, inputs, min(padded, size))
+        return _on_accelerator(program, fixed, inputs, size)
 
-    # NumPy slices and pads the same memory without compiling anything.
-    def on_arrays(fixed: tuple[Array, ...], *chunk: Any) -> tuple[Array, ...]:
-        count = len(chunk[0])
-        chunk = tuple(_pad(np, x, min(padded, size)) for x in chunk)
-        return tuple(
-            [
-                np.asarray(x)[:count]
-                for x in program(fixed, *jax.device_put(chunk, sharding))
-            ]
-        )
+    def on_chunk(fixed: tuple[Array, ...], *chunk: Any) -> tuple[Array, ...]:
+        padded = jax.device_put([_pad(np, x, size) for x in chunk], sharding)
+        return tuple([np.asarray(x)[: len(chunk[0])] for x in program(fixed, *padded)])
 
     tables = [x if x is None else np.asarray(x) for x in inputs]
     outputs = map_chunks(
-        np,
-        on_arrays,
-        fixed,
-        tables,
-        width,
-        for_each=lambda task, items: share(task, items, 2),
+        _ALIGNED, on_chunk, fixed, tables, width, for_each=_in_parallel
     )
-    return jax.device_put(outputs, sharding)  # type: ignore[no-any-return]
+    return jax.device_put(outputs, sharding)
+
+
+def join_rows(blocks: Iterable[tuple[Array, ...]], rows: int) -> tuple[Array, ...]:
+    """Carry out `Backend.join_rows`."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    blocks = chain([first], blocks)
+    if is_tracing() or not is_on_host(first[0]):
+        return tuple([jnp.concat(column) for column in zip(*blocks, strict=True)])
+    tables = (tuple(map(np.asarray, block)) for block in blocks)
+    return jax.device_put(join_blocks(_ALIGNED, tables, rows), first[0].sharding)
+
+
+def _empty(shape: Shape, dtype: np.dtype, device: Any) -> np.ndarray:
+    """JAX takes over host memory without a copy if it is aligned to 64 bytes."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+_ALIGNED = SimpleNamespace(empty=_empty)
+
+
+def _in_parallel(task: Callable[[int], None], items: range) -> None:
+    # Double precision and the like may be set for this thread alone.
+    x64, precision = jax.enable_x64.value, jax.default_matmul_precision.value
+
+    def configured(item: int) -> None:
+        with jax.enable_x64(x64), jax.default_matmul_precision(precision):
+            task(item)
+
+    share(configured, items, cores())
 
 
 def _pad(xp: Any, x: Any, rows: int) -> Any:
-    if x is None or len(x) == rows:
+    """Repeat the last row: unlike zeros, it is as valid an input as the others."""
+    if x is None or len(x) in (1, rows):
         return x
-    return xp.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
+    return xp.concat([x, xp.broadcast_to(x[-1], (rows - len(x), *x.shape[1:]))])
 
 
 def _on_accelerator(
     program: Program, fixed: tuple[Array, ...], inputs: Sequence[Any], size: int
 ) -> tuple[Array, ...]:
     rows = len(inputs[0])
-    parts = [
-        program(
-            fixed,
-            *(
-                x if x is None else _pad(jnp, x[start : start + size], size)
-                for x in inputs
-            ),
-        )
-        for start in range(0, rows, size)
-    ]
-    return tuple([jnp.concat(column)[:rows] for column in zip(*parts, strict=True)])
+    if rows < size:
+        padded = [_pad(jnp, x, size) for x in inputs]
+        return tuple([x[:rows] for x in program(fixed, *padded)])
+    # The last chunk overlaps its neighbour, so that all chunks have one shape.
+    starts = [*range(0, rows - size, size), rows - size]
+    parts = [program(fixed, *[cut(x, i, i + size) for x in inputs]) for i in starts]
+    parts[-1] = tuple([x[-rows % size :] for x in parts[-1]])
+    return tuple([jnp.concat(column) for column in zip(*parts, strict=True)])

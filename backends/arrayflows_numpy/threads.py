@@ -15,6 +15,13 @@ _CONTROLLABLE = find_spec("threadpoolctl") is not None
 _busy = threading.Lock()
 
 
+def cores() -> int:
+    """How many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 @cache
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
@@ -24,7 +31,7 @@ def _blas() -> Any:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "arrayflows")
+    return ThreadPoolExecutor(cores(), "arrayflows")
 
 
 def _reset() -> None:

@@ -7,11 +7,14 @@ from typing import Any
 
 from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program, Shape, backend_of
-from arrayflows.tree import Module, Structure, flatten
+from arrayflows.context import spread
+from arrayflows.tree import Module, Structure, flatten, remembered
+
+Function = Callable[..., tuple[Array, ...]]
 
 
 def run(
-    function: Callable[..., tuple[Array, ...]],
+    function: Function,
     module: Module,
     inputs: Sequence[Array | None],
     rows: Shape | None,
@@ -22,43 +25,62 @@ def run(
     Args:
         function: Pure, defined once, and returning a tuple of arrays.
         module: In the same place as the inputs.
-        inputs: Arrays, or None after the first.
+        inputs: Arrays, and last of all a context from `line_up`, or None.
         rows: The leading shape of every input and output, over which the function
             treats entries separately. None if there is no such shape.
         options: Hashable values.
     """
-    backend = backend_of(inputs[0])
+    *arrays, context = inputs
+    backend, ndim = backend_of(arrays[0]), len(rows or ())
     leaves, structure = flatten(module)
-    arrays = [x for x in inputs if x is not None]
-    if rows is None or structure.opaque or backend.is_traced([*arrays, *leaves]):
-        return backend.call(function, module, *inputs, *options)  # type: ignore[no-any-return]
+    present = arrays if context is None else inputs
+    if rows is None or structure.opaque or backend.is_traced([*present, *leaves]):
+        context = _across_rows(context, rows or ())
+        return backend.call(function, module, *arrays, context, *options)
 
-    count, ndim = math.prod(rows), len(rows)
-    tables = [
-        x if x is None else ops.reshape(x, (count, *x.shape[ndim:])) for x in inputs
-    ]
-    width = max(_widest_layer(module), *(math.prod(x.shape[ndim:]) for x in arrays))
+    if ndim != 1:
+        inputs = [x if x is None else _as_rows(x, ndim) for x in inputs]
+    width = max(_widest_layer(module), *[math.prod(x.shape[ndim:]) for x in present])
     program = _compiled(backend, function, structure, options)
-    outputs = backend.map_rows(program, leaves, tables, width)
+    outputs = backend.map_rows(program, leaves, inputs, width)
+    if ndim == 1:
+        return outputs
     return tuple([ops.reshape(x, (*rows, *x.shape[1:])) for x in outputs])
 
 
+def line_up(context: Array | None, batch: Shape, rows: Shape | None) -> Array | None:
+    """Broadcast a context to a batch, but keep just one where all rows share it."""
+    if context is None:
+        return None
+    ndim = len(rows or ())
+    own = (1,) * (len(batch) + 1 - context.ndim) + tuple(context.shape[:-1])
+    shared = math.prod(own[:ndim]) == 1
+    return spread(context, own[:ndim] + batch[ndim:] if shared else batch)
+
+
+def _as_rows(x: Array, ndim: int) -> Array:
+    return ops.reshape(x, (math.prod(x.shape[:ndim]), *x.shape[ndim:]))
+
+
+def _across_rows(context: Array | None, rows: Shape) -> Array | None:
+    if context is None:
+        return None
+    return ops.broadcast_to(context, (*rows, *context.shape[len(rows) :]))
+
+
+@remembered
 def _widest_layer(module: Module) -> int:
     """A matrix makes as many entries of each row as its longer side."""
-    if "width" not in module._derived:
-        sides = [max(leaf.shape, default=1) for leaf in flatten(module).leaves]
-        module._derived["width"] = max(sides, default=1)
-    return module._derived["width"]  # type: ignore[no-any-return]
+    return max([max(x.shape, default=1) for x in flatten(module).leaves], default=1)
 
 
 @lru_cache(maxsize=256)
 def _compiled(
-    backend: Backend,
-    function: Callable[..., tuple[Array, ...]],
-    structure: Structure,
-    options: tuple[Any, ...],
+    backend: Backend, function: Function, structure: Structure, options: tuple[Any, ...]
 ) -> Program:
     def program(leaves: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
-        return function(structure.build(leaves), *inputs, *options)
+        *arrays, context = inputs
+        context = _across_rows(context, arrays[0].shape[:1])
+        return function(structure.build(leaves), *arrays, context, *options)
 
     return backend.compile(program)

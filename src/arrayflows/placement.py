@@ -13,7 +13,7 @@ from arrayflows.backend.transfer import (
     resolve_dtype,
     transfer,
 )
-from arrayflows.tree import Module, flatten, map_arrays, walk
+from arrayflows.tree import Module, flatten, map_arrays, remembered, walk
 
 M = TypeVar("M", bound=Module)
 
@@ -48,9 +48,9 @@ class Holdings(NamedTuple):
 
 def as_array(x: Any, name: str) -> Array:
     """Return real numbers as an array: of their own framework, or else of NumPy."""
-    if isinstance(x, np.ma.MaskedArray):
-        x = x.astype(np.result_type(x, np.float32)).filled(np.nan)
-    if not is_array(x) or isinstance(x, np.ndarray | np.generic):
+    if not is_array(x) or _is_hosted(x):
+        if hasattr(type(x), "filled"):  # masked entries are missing values
+            x = x.astype(np.result_type(x, np.float32)).filled(np.nan)
         try:
             x = np.asarray(x)
             if x.dtype.kind not in "biufcO" or (x.dtype.kind == "O" and not x.ndim):
@@ -66,7 +66,7 @@ def as_array(x: Any, name: str) -> Array:
 
 
 def _is_hosted(x: Array) -> bool:
-    return isinstance(x, np.ndarray | np.generic)
+    return isinstance(x, (np.ndarray, np.generic))
 
 
 def _join(place: Place | None, x: Array, owner: str, other: str) -> Place:
@@ -84,24 +84,21 @@ def _join(place: Place | None, x: Array, owner: str, other: str) -> Place:
     return place
 
 
+@remembered
 def holdings(module: Module) -> Holdings:
     """Summarise where a module's arrays are."""
-    if "holdings" not in module._derived:
-        place, hosted, only_numbers, dtypes, firm = None, False, True, [], []
-        for leaf in flatten(module).leaves:
-            if _is_hosted(leaf):
-                hosted, only_numbers = True, only_numbers and leaf.ndim == 0
-            else:
-                place = _join(place, leaf, "One of the module's arrays", "another")
-            if is_floating(leaf):
-                dtypes.append(dtype_name(leaf))
-                if leaf.ndim or not _is_hosted(leaf):
-                    firm.append(dtype_name(leaf))
-        widest = max(firm or dtypes) if dtypes else None
-        module._derived["holdings"] = Holdings(
-            place, hosted, only_numbers, frozenset(dtypes), widest
-        )
-    return module._derived["holdings"]  # type: ignore[no-any-return]
+    place, hosted, only_numbers, dtypes, firm = None, False, True, [], []
+    for leaf in flatten(module).leaves:
+        if _is_hosted(leaf):
+            hosted, only_numbers = True, only_numbers and leaf.ndim == 0
+        else:
+            place = _join(place, leaf, "One of the module's arrays", "another")
+        if is_floating(leaf):
+            dtypes.append(dtype_name(leaf))
+            if leaf.ndim or not _is_hosted(leaf):
+                firm.append(dtype_name(leaf))
+    widest = max(firm or dtypes) if dtypes else None
+    return Holdings(place, hosted, only_numbers, frozenset(dtypes), widest)
 
 
 def home_of(module: Module, inputs: Sequence[Array] = ()) -> Place:
@@ -154,7 +151,7 @@ def move(module: M, backend: Any, device: Any, dtype: Any) -> M:
 
 
 def working_dtype(module: Module, x: Array, backend: Backend) -> str:
-    """The floating type that `module` computes on `x` in: that of `x`, if it has one."""
+    """The floating type to compute in: that of `x`, if it has one."""
     name = dtype_name(x)
     if "float" not in name:
         exact = np.ndarray in backend.array_types

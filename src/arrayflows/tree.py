@@ -2,8 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
-from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
+from functools import wraps
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NamedTuple,
+    Self,
+    TypeVar,
+    dataclass_transform,
+)
 
 from arrayflows.backend import Array, is_array
 from arrayflows.backend.registry import announce_module
@@ -22,20 +30,27 @@ def class_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-class derived(Generic[T]):
-    """A property that depends only on a module's structure, and is computed once."""
+def remembered(compute: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Compute a function of a module once. It must not depend on array values."""
+    key = compute.__qualname__
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute, self.name = compute, compute.__name__
-        self.__doc__ = compute.__doc__
-
-    def __get__(self, module: Any, owner: type | None = None) -> T:
-        if module is None:
-            return self  # type: ignore[return-value]
+    @wraps(compute)
+    def recall(module: Any) -> T:
         known = module._derived
-        if self.name not in known:
-            known[self.name] = self.compute(module)
-        return known[self.name]  # type: ignore[no-any-return]
+        if key not in known:
+            known[key] = compute(module)
+        return known[key]
+
+    return recall
+
+
+if TYPE_CHECKING:
+    derived = property
+else:
+
+    def derived(compute):
+        """A property that depends only on a module's structure, computed once."""
+        return property(remembered(compute))
 
 
 class _Field:
@@ -94,6 +109,8 @@ class Module:
     """
 
     __slots__ = ("__dict__", "__weakref__", "_derived")
+    if TYPE_CHECKING:
+        _derived: ClassVar[dict[str, Any]]  # not a field: see `remembered`
 
     def __init_subclass__(cls) -> None:
         own = vars(cls)
@@ -112,7 +129,7 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in getattr(self, "__dataclass_fields__", ()):
             raise dataclasses.FrozenInstanceError(
-                f"{type(self).__name__} has no field {name!r}; annotate it on the class."
+                f"{type(self).__name__} has no field {name!r}; annotate it first."
             )
         object.__setattr__(self, name, value)
 
@@ -140,12 +157,6 @@ class Module:
 
         `requested` is false when the backend, and not the user, demands it.
         """
-
-    @derived
-    def _flat(self) -> "Flat":
-        leaves: list[Array] = []
-        skeleton = _skeleton(self, leaves)
-        return Flat(tuple(leaves), Structure.of(skeleton))
 
 
 class Wrapped(Module):
@@ -246,34 +257,30 @@ class Structure:
         opaque: Whether it holds a function or object whose state is not in the tree.
     """
 
-    def __init__(self, skeleton: Any, opaque: bool) -> None:
-        self.skeleton, self.opaque = skeleton, opaque
-        self._hash = 0 if opaque else hash(skeleton)
-
-    @staticmethod
-    def of(skeleton: Any) -> "Structure":
-        """Share one object among equal structures, so that comparing them is quick."""
-        return Structure(skeleton, True) if _is_opaque(skeleton) else _shared(skeleton)
+    def __init__(self, skeleton: Any) -> None:
+        self.skeleton, self.opaque = skeleton, _is_opaque(skeleton)
+        self._hash: int | None = None
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = 0 if self.opaque else hash(self.skeleton)
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Structure) and self.skeleton == other.skeleton
-        )
+        if not isinstance(other, Structure):
+            return NotImplemented
+        if self.skeleton is not other.skeleton:
+            if self.skeleton != other.skeleton:
+                return False
+            self.skeleton = other.skeleton  # so that the next comparison is quick
+        return True
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """Make the module that holds `leaves`, which need not be arrays."""
         leaves = tuple(leaves)
         module = _build(self.skeleton, iter(leaves))
-        module._derived["_flat"] = Flat(leaves, self)
+        module._derived["flatten"] = Flat(leaves, self)
         return module
-
-
-@lru_cache(maxsize=512)
-def _shared(skeleton: Any) -> Structure:
-    return Structure(skeleton, False)
 
 
 class Flat(NamedTuple):
@@ -283,6 +290,9 @@ class Flat(NamedTuple):
     structure: Structure
 
 
+@remembered
 def flatten(module: Module) -> Flat:
     """Split a module into its arrays, in the order of `walk`, and the rest."""
-    return module._flat
+    leaves: list[Array] = []
+    skeleton = _skeleton(module, leaves)
+    return Flat(tuple(leaves), Structure(skeleton))

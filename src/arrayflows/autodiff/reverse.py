@@ -32,6 +32,10 @@ def value_and_grad(
     read = _itself if nested else value_of
     value = map_nodes(result, read)
     gradients = sweep([result], [cls.xp.ones_like(value)], inputs, read)
+    if not nested:  # a rule may hand on a read-only view, or one array twice
+        gradients = [
+            g if g is None else cls.xp.asarray(g, copy=True) for g in gradients
+        ]
     return value, [
         cls.xp.zeros_like(read(x)) if gradient is None else gradient
         for x, gradient in zip(inputs, gradients, strict=True)

@@ -1,13 +1,13 @@
 """The Backend protocol: everything that the Array API standard leaves out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from arrayflows.backend.group import Group
-from arrayflows.backend.rows import map_chunks
+from arrayflows.backend.rows import join_blocks, map_chunks
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
@@ -159,9 +159,16 @@ class Backend(ABC):
     ) -> tuple[Array, ...]:
         """Run a program that treats each row (axis 0) of its inputs separately.
 
-        `width` estimates the entries per row of its largest intermediate array.
+        The last input may have one row that all share. `width` estimates the
+        entries per row of the program's largest intermediate array.
         """
         return map_chunks(self.xp, program, fixed, inputs, width)
+
+    def join_rows(
+        self, blocks: Iterable[tuple[Array, ...]], rows: int
+    ) -> tuple[Array, ...]:
+        """Concatenate tuples of arrays, of `rows` rows in all, holding one at a time."""
+        return join_blocks(self.xp, blocks, rows)
 
     def elementwise(
         self,

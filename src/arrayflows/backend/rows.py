@@ -1,5 +1,6 @@
 """Running a row-wise program on chunks that fit in cache."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,7 +11,13 @@ GPU_ENTRIES = 2**27
 
 def chunk_rows(width: int, entries: int = CACHE_ENTRIES) -> int:
     """The power of two of rows that gives an array of about `entries` entries."""
-    return 1 << max(entries // max(width, 1), 1).bit_length() - 1 + (width > 256)
+    rows = max(entries // max(width, 1), 1)
+    return 1 << round(math.log2(rows))
+
+
+def cut(x: Any, start: int, stop: int) -> Any:
+    """Take some rows of an input, unless all rows share it."""
+    return x if x is None or x.shape[0] == 1 else x[start:stop, ...]
 
 
 def in_turn(task: Callable[[int], None], items: Iterable[int]) -> None:
@@ -28,7 +35,10 @@ def map_chunks(
     entries: int = CACHE_ENTRIES,
     for_each: Callable[[Callable[[int], None], range], None] = in_turn,
 ) -> tuple[Any, ...]:
-    """Apply `program` to successive chunks of rows, filling one set of outputs."""
+    """Apply `program` to successive chunks of rows, filling one set of outputs.
+
+    An input of a single row serves every chunk.
+    """
     rows, size = inputs[0].shape[0], chunk_rows(width, entries)
     if rows <= size:
         return program(fixed, *inputs)
@@ -40,17 +50,32 @@ def map_chunks(
         # The last chunk overlaps its neighbour, so that all chunks have one shape.
         begin = min(start, rows - size)
         stop = begin + size
-        parts = program(
-            fixed, *(x if x is None else x[begin:stop, ...] for x in inputs)
-        )
+        parts = program(fixed, *[cut(x, begin, stop) for x in inputs])
         with allocating:
             if not outputs:
-                outputs.extend(
-                    xp.empty((rows, *x.shape[1:]), dtype=x.dtype, device=x.device)
-                    for x in parts
-                )
+                outputs.extend(_allocate(xp, parts, rows))
         for output, part in zip(outputs, parts, strict=True):
             output[start:stop, ...] = part[start - begin :, ...]
 
     for_each(fill, range(0, rows, size))
     return tuple(outputs)
+
+
+def join_blocks(
+    xp: Any, blocks: Iterable[tuple[Any, ...]], rows: int
+) -> tuple[Any, ...]:
+    """Write successive blocks of rows into one set of outputs."""
+    outputs: list[Any] = []
+    start = 0
+    for parts in blocks:
+        outputs, stop = outputs or _allocate(xp, parts, rows), start + parts[0].shape[0]
+        for output, part in zip(outputs, parts, strict=True):
+            output[start:stop, ...] = part
+        start = stop
+    return tuple(outputs)
+
+
+def _allocate(xp: Any, parts: Sequence[Any], rows: int) -> list[Any]:
+    return [
+        xp.empty((rows, *x.shape[1:]), dtype=x.dtype, device=x.device) for x in parts
+    ]

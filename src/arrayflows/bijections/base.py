@@ -12,9 +12,9 @@ from arrayflows.bijections.calling import (
     first,
     select,
 )
-from arrayflows.context import check_context, joint_batch, spread
+from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import REALS, Interval
-from arrayflows.execution import run
+from arrayflows.execution import line_up, run
 from arrayflows.placement import as_array, bring_together
 from arrayflows.tree import Module
 
@@ -212,10 +212,11 @@ class Bijection(Module):
             return select(self, x, context, ndims, inverse, wanted)
         shape, split = tuple(x.shape), x.ndim - ndims
         batch = joint_batch(shape[:split], context)
-        x, context = ops.broadcast_to(x, batch + shape[split:]), spread(context, batch)
+        x = ops.broadcast_to(x, batch + shape[split:])
         free = x.ndim - max(ndims, self.reach + inverse * self.added_ndims)
         rows = batch[:free] if free >= 0 else None
-        return run(select, self, (x, context), rows, ndims, inverse, wanted)
+        inputs = x, line_up(context, batch, rows)
+        return run(select, self, inputs, rows, ndims, inverse, wanted)
 
     def _place(self, x: Any, context: Any) -> tuple["Bijection", Array, Array | None]:
         if self._takes_as_list(x):

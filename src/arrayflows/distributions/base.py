@@ -1,20 +1,24 @@
 """The Distribution interface."""
 
+import math
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Random, Shape, get_backend, is_array
+from arrayflows.backend.rows import GPU_ENTRIES, chunk_rows
 from arrayflows.backend.transfer import transfer
 from arrayflows.bijections.base import Bijection
-from arrayflows.context import check_context, joint_batch, spread
+from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import REALS, Interval
-from arrayflows.execution import run
+from arrayflows.execution import line_up, run
 from arrayflows.placement import adapt, as_array, bring_together, holdings, home_of
 from arrayflows.tree import Module, derived
 
 if TYPE_CHECKING:
     from arrayflows.distributions.transformed import Transformed
+
+NOISE_ENTRIES = 2**23
 
 
 class Distribution(Module):
@@ -118,8 +122,9 @@ class Distribution(Module):
                 f"batch shape {self.batch_shape} before the event shape {event}."
             ) from None
         batch = joint_batch(batch, context)
-        inputs = ops.broadcast_to(x, batch + event), spread(context, batch)
-        return run(_log_prob, self, inputs, self._rows(batch))[0]
+        rows = self._rows(batch)
+        inputs = ops.broadcast_to(x, batch + event), line_up(context, batch, rows)
+        return run(_log_prob, self, inputs, rows)[0]
 
     def sample(
         self, shape: int | Shape = (), context: Any = None, *, rng: Any = None
@@ -157,12 +162,22 @@ class Distribution(Module):
             context = transfer(context, backend, device, dtype)
         context = check_context(self, context)
         batch = shape + joint_batch(self.batch_shape, context)
-        noise = self.draw_noise(
-            backend.random(rng, device), batch, getattr(backend.xp, dtype)
-        )
-        return run(
-            _sample, self, (*noise, spread(context, batch)), self._rows(batch), scored
-        )
+        random = backend.random(rng, device)
+
+        def draw(batch: Shape) -> tuple[Array, ...]:
+            noise = self.draw_noise(random, batch, getattr(backend.xp, dtype))
+            rows = self._rows(batch)
+            inputs = *noise, line_up(context, batch, rows)
+            return run(_sample, self, inputs, rows, scored)
+
+        # Drawing in blocks keeps the noise from doubling the memory of a large sample.
+        size = math.prod(batch[1:] + self.event_shape)
+        entries = NOISE_ENTRIES if device in (None, "cpu") else GPU_ENTRIES
+        if not shape or shape[0] * size <= entries:
+            return draw(batch)
+        step, total = chunk_rows(size, entries), shape[0]
+        sizes = [min(step, total - start) for start in range(0, total, step)]
+        return backend.join_rows((draw((n, *batch[1:])) for n in sizes), total)
 
     def _rows(self, batch: Shape) -> Shape:
         return batch[: len(batch) - len(self.batch_shape)]
