@@ -39,8 +39,7 @@ def test_a_large_input(target: Target, reference: Target) -> None:
 
 
 def test_fit_learns_or_says_that_it_cannot(target: Target) -> None:
-    place = {"backend": target.backend, "device": target.device, "dtype": target.dtype}
-    flow = af.NICE(3, **SMALL, **place)
+    flow = target.place(af.NICE(3, backend="numpy", **SMALL))
     x = np.random.default_rng(0).normal(1.0, 0.5, (ROWS, 3))
 
     def fit() -> af.Distribution:

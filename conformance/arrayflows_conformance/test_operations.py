@@ -22,10 +22,19 @@ ELEMENTWISE = {
     "relu": (lambda x: np.maximum(x, 0), af.Interval()),
 }
 
+
+def _relu(x: Array) -> Array:
+    return af.get_backend(x).relu(x)
+
+
 # Each maps a backend, a matrix and columns to columns; its oracle takes the last two.
 LINEAR: dict[str, tuple[Any, Any]] = {
     "precise_matmul": (lambda b, m, x: b.precise_matmul(m, x), np.matmul),
     "dense": (lambda b, m, x: b.dense(m, x, m[:, 0]), lambda m, x: m @ x + m[:, :1]),
+    "dense_relu": (
+        lambda b, m, x: b.dense(m, x, m[:, 0], _relu),
+        lambda m, x: np.maximum(m @ x + m[:, :1], 0),
+    ),
     "permute": (lambda b, m, x: b.permute(x, (2, 0, 1)), lambda m, x: x[[2, 0, 1]]),
     "solve_lower": (
         lambda b, m, x: b.solve_triangular(b.xp.tril(m), x, True),
