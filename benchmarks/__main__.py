@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import flows, frameworks, memory, report, tables
+from . import flows, frameworks, memory, parts, report, tables
 from .cases import WORK, Shape
 from .contenders import BACKENDS, PEERS
 
-SUITES = {"flows": flows, "memory": memory, "tables": tables}
+SUITES = {"flows": flows, "parts": parts, "memory": memory, "tables": tables}
 
 
 def positive(text: str) -> int:
@@ -39,6 +39,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--steps", type=positive, help="steps in one call of fit (default: by size)")
     add("--only", nargs="+", choices=[*frameworks.NAMES, *PEERS])
     add("--rounds", type=positive, default=5, help="timed turns for each contender")
+
+    add = suites["parts"].add_argument
+    add("--entries", nargs="+", type=positive, default=[96, 1_000_000])
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
+    add("--rounds", type=positive, default=3, help="timed turns for each contender")
 
     add = suites["memory"].add_argument
     add("--shapes", nargs="+", type=Shape.parse, default=[small], help=sizes)

@@ -93,6 +93,8 @@ def call_unfused(
 
     The transposes cancel against those that made the operands.
     """
+    if not any(stacked):
+        return function(*operands, *options)
     pairs = list(zip(operands, stacked, strict=True))
     ndim = max(x.ndim - split for x, split in pairs)
     arguments = []

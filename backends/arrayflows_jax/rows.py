@@ -45,7 +45,8 @@ def map_rows(
     size = min(
         round_up(rows), chunk_rows(width, CACHE_ENTRIES if on_host else GPU_ENTRIES)
     )
-    if rows in (0, size) or len(sharding.device_set) > 1:
+    # XLA makes one quick loop of a program on single numbers, so chunks only cost.
+    if rows in (0, size) or len(sharding.device_set) > 1 or width == 1 < rows // 4096:
         return program(fixed, *inputs)
     if not on_host:
         return _on_accelerator(program, fixed, inputs, size)

@@ -80,7 +80,23 @@ def _compiled(
 ) -> Program:
     def program(leaves: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
         *arrays, context = inputs
+        if context is None and _is_entrywise(leaves, arrays):
+            operands = (*arrays, *leaves)
+            return backend.elementwise(
+                on_entries, operands, [False] * len(operands), (len(arrays),)
+            )
         context = _across_rows(context, arrays[0].shape[:1])
         return function(structure.build(leaves), *arrays, context, *options)
 
+    def on_entries(*arguments: Any) -> tuple[Array, ...]:
+        *operands, count = arguments
+        module = structure.build(operands[count:])
+        return function(module, *operands[:count], None, *options)
+
     return backend.compile(program)
+
+
+def _is_entrywise(leaves: Sequence[Array], arrays: Sequence[Array]) -> bool:
+    """Whether a whole call maps numbers to numbers, and is worth making one kernel."""
+    numbers = all(x.ndim == 0 for x in leaves) and all(x.ndim == 1 for x in arrays)
+    return numbers and arrays[0].shape[0] >= 4096

@@ -14,7 +14,7 @@ from typing import (
 )
 
 from arrayflows.backend import Array, is_array
-from arrayflows.backend.registry import announce_module
+from arrayflows.backend.registry import announce_module, is_compiling
 
 T = TypeVar("T")
 PLAIN = (type(None), bool, int, float, str)
@@ -36,6 +36,8 @@ def remembered(compute: Callable[[Any], T]) -> Callable[[Any], T]:
 
     @wraps(compute)
     def recall(module: Any) -> T:
+        if is_compiling():
+            return compute(module)
         known = module._derived
         if key not in known:
             known[key] = compute(module)

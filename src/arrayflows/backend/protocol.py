@@ -44,12 +44,15 @@ class Backend(ABC):
         version: The framework's version.
         xp: Its Array API namespace.
         array_types: The classes of its arrays.
+        is_compiling: If the framework has a compiler that traces Python bytecode,
+            a function that says whether it is doing so now.
     """
 
     name: str
     version: str
     xp: Any
     array_types: tuple[type, ...]
+    is_compiling: Callable[[], bool] | None = None
 
     def __repr__(self) -> str:
         return f"<{self.name} backend>"

@@ -30,6 +30,7 @@ class Hooks:
 _by_name: dict[str, Backend] = {}
 _by_type: dict[type, Backend] = {}
 _module_classes: list[type] = []
+_compilers: list[Callable[[], bool]] = []
 _loading = threading.RLock()
 _default: ContextVar[str | None] = ContextVar("arrayflows_backend", default=None)
 
@@ -58,6 +59,8 @@ def _load(name: str) -> Backend:
         raise ImportError(message) from error
     for cls in _module_classes:
         backend.register_module(cls)
+    if backend.is_compiling:
+        _compilers.append(backend.is_compiling)
     _by_type.update(dict.fromkeys(backend.array_types, backend))
     return backend
 
@@ -68,6 +71,14 @@ def announce_module(cls: type) -> None:
         _module_classes.append(cls)
         for backend in _by_name.values():
             backend.register_module(cls)
+
+
+def is_compiling() -> bool:
+    """Whether a compiler is tracing Python itself, and would recompile for a cache."""
+    for check in _compilers:  # noqa: SIM110 (a generator costs more than the checks)
+        if check():
+            return True
+    return False
 
 
 def is_array(x: Any) -> bool:

@@ -46,11 +46,11 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
 
 
 def exp(xp: Any, x: Array) -> Array:
-    """2ᵏ·exp(r) with |r| ≤ ½ ln 2. Subnormal results become zero."""
+    """2ᵏ·exp(r) with |r| ≤ ½ ln 2. Results at the edge of underflow become zero."""
     info = np.finfo(x.dtype)
-    bias = info.maxexp - 1
+    bias = info.maxexp - 2  # one short, or the largest results would overflow early
     # At these limits the exponent field is all zeros, or all ones.
-    low, high = -bias * math.log(2), (bias + 1) * math.log(2)
+    low, high = -bias * math.log(2), (bias + 3) * math.log(2)
     x = xp.where(x < low, low, x)
     x = xp.where(x > high, high, x)
     # Adding this rounds to an integer, and leaves k + bias in the lowest bits.
@@ -58,7 +58,7 @@ def exp(xp: Any, x: Array) -> Array:
     shifted = x * math.log2(math.e) + shifter
     k = shifted - shifter
     r = (x + k * -_LN2_HEAD) + k * -_LN2_TAIL
-    taylor = [1 / math.factorial(n) for n in range(7 if info.bits == 32 else 14)]
+    taylor = [2 / math.factorial(n) for n in range(7 if info.bits == 32 else 14)]
     return _polynomial(r, taylor) * record("into_exponent", _into_exponent, (shifted,))
 
 

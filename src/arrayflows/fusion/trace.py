@@ -37,6 +37,8 @@ def _logaddexp(xp: Any, a: Array, b: Array) -> Array:
 _COMPOSITES: dict[str, Callable[..., Any]] = {
     "positive": lambda xp, x: x,
     "stop_gradient": lambda xp, x: x,
+    "isnan": lambda xp, x: x != x,
+    "isfinite": lambda xp, x: x - x == 0,
     "square": lambda xp, x: x * x,
     "abs": lambda xp, x: xp.where(x <= 0, 0 - x, x),
     "relu": lambda xp, x: xp.where(x <= 0, 0.0, x),
@@ -111,11 +113,13 @@ def trace(
             if backward:
                 seeds = tuple([symbols() for _ in outputs])
                 inputs, outputs = inputs + seeds, _gradients(inputs, outputs, seeds)
-        except (TypeError, NotImplementedError):
+        except (TypeError, AttributeError, NotImplementedError):
             return None
         kernel = Kernel(inputs, outputs, dtype).rewritten(_COMPOSITES)
     names = {node.name for node in history(kernel.outputs) if node.name}
-    return kernel if names <= OPERATIONS else None
+    results = [x for group in kernel.outputs for x in scalars(group)]
+    numbers = all(getattr(x, "shape", ()) == () for x in results)
+    return kernel if numbers and names <= OPERATIONS else None
 
 
 def _gradients(inputs: Any, outputs: Any, seeds: Any) -> tuple[Any, ...]:
