@@ -1,8 +1,7 @@
 """JAX as a backend."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -13,16 +12,11 @@ import numpy as np
 from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
-from arrayflows.fusion.trace import fuse
 from arrayflows.tree import flatten
 from arrayflows_jax import kernels
 from arrayflows_jax.random import JaxRandom
 from arrayflows_jax.rows import join_rows, map_rows
 from arrayflows_jax.tracing import is_tracing
-from arrayflows_numpy import kernels as host
-
-# Whether the program being traced is one of ours, and bound for the CPU.
-_host_kernels = ContextVar("host_kernels", default=False)
 
 
 @cache
@@ -111,21 +105,7 @@ class JaxBackend(Backend):
         return is_tracing()
 
     def compile(self, program: Program) -> Program:
-        @partial(jax.jit, static_argnums=0)
-        def compiled(on_host: bool, *arguments: Any) -> tuple[Array, ...]:
-            token = _host_kernels.set(on_host)
-            try:
-                return program(*arguments)
-            finally:
-                _host_kernels.reset(token)
-
-        def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
-            # A caller's own trace may be exported, vectorised or sent to a GPU.
-            on_host = host.AVAILABLE and not is_tracing()
-            on_host = on_host and (self.device_of(inputs[0]) or "").startswith("cpu")
-            return compiled(on_host, fixed, *inputs)
-
-        return run
+        return jax.jit(program)
 
     def map_rows(
         self,
@@ -148,11 +128,7 @@ class JaxBackend(Backend):
         stacked: Sequence[bool],
         options: tuple[Any, ...],
     ) -> tuple[Array, ...]:
-        if _host_kernels.get() and kernels.suits_a_kernel(operands, stacked):
-            fused = fuse(kernels.Launcher, function, operands, stacked, options)
-            if fused:
-                return kernels.call_fused(fused, operands)
-        return kernels.call_unfused(function, tuple(operands), tuple(stacked), options)
+        return kernels.elementwise(function, tuple(operands), tuple(stacked), options)
 
     def register_module(self, cls: type) -> None:
         jax.tree_util.register_pytree_node(

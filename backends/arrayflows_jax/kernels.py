@@ -5,19 +5,21 @@ spline's gradient, and takes seconds to compile each copy of it.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from arrayflows import ops
-from arrayflows.backend import Array
+from arrayflows.backend import Array, Shape
 from arrayflows.fusion.elementary import as_arithmetic
 from arrayflows.fusion.layout import Layout
-from arrayflows.fusion.trace import Fused, Kernel, scalars
-from arrayflows_numpy.kernels import LANES
+from arrayflows.fusion.trace import Fused, Kernel, fuse, scalars
+from arrayflows_jax.primitive import Forms, accelerated
+from arrayflows_numpy import kernels as host
 
 
 class Launcher:
@@ -29,24 +31,26 @@ class Launcher:
 
     def __call__(self, *operands: Array) -> tuple[Array, ...]:
         layout = Layout(self.kernel, [x.shape for x in operands])
-        rows, columns = layout.plane
-        blocks = [x.T for x in layout.tables(jnp, operands)]
+        # A vector is a table of one row, and is not turned.
+        turned = layout.plane[0] > 1
+        outer, inner = layout.plane[::-1] if turned else layout.plane
+        inward, outward = ((2, 1, 0), (2, 1, 0)) if turned else ((2, 0, 1), (1, 2, 0))
+        blocks = [x.transpose(inward) for x in layout.tables(jnp, operands)]
         shapes = [
-            jax.ShapeDtypeStruct(
-                (len(scalars(group)), columns, rows), self.kernel.dtype
-            )
+            jax.ShapeDtypeStruct((len(scalars(group)), outer, inner), self.kernel.dtype)
             for group in self.kernel.outputs
         ]
         target = self._target(tuple([x.shape[2] == 1 for x in blocks]))
-        results = jax.ffi.ffi_call(target, shapes)(*blocks)
-        pairs = zip(results, layout.result_shapes, strict=True)
-        return tuple([x.T.reshape(shape) for x, shape in pairs])
+        pairs = zip(
+            jax.ffi.ffi_call(target, shapes)(*blocks), layout.result_shapes, strict=True
+        )
+        return tuple([x.transpose(outward).reshape(shape) for x, shape in pairs])
 
     def _target(self, shared: tuple[bool, ...]) -> str:
         if shared not in self.targets:
             from arrayflows_jax.xla_handler import compile_handler
 
-            handler = compile_handler(self.kernel, shared, LANES)
+            handler = compile_handler(self.kernel, shared, host.LANES)
             name = f"arrayflows_kernel_{next(_NUMBERS)}"
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler.ctypes))
             _HANDLERS.append(handler)
@@ -58,43 +62,62 @@ _HANDLERS: list[Any] = []  # XLA may call one for as long as the process lives
 _NUMBERS = itertools.count()
 
 
-def suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
-    """Whether the function has many operands, and there are rows to fill a vector."""
-    shapes = [
-        x.shape[: x.ndim - split] for x, split in zip(operands, stacked, strict=True)
-    ]
-    shape = ops.broadcast_shapes(*shapes)
-    return any(stacked) and len(shape) > 1 and shape[0] >= LANES and 0 not in shape
-
-
-def call_fused(fused: Fused, operands: Sequence[Array]) -> tuple[Array, ...]:
-    """Launch a kernel, with its backward kernel as its gradient."""
-
-    @jax.custom_vjp
-    def call(*operands: Array) -> tuple[Array, ...]:
-        return fused(*operands)
-
-    def backward(operands: Sequence[Array], seeds: Sequence[Array]) -> Any:
-        pairs = zip(fused.pull_back(seeds, *operands), operands, strict=True)
-        return tuple([ops.sum_to(gradient, x.shape) for gradient, x in pairs])
-
-    call.defvjp(lambda *operands: (fused(*operands), operands), backward)
-    return call(*operands)
-
-
-@partial(jax.jit, static_argnums=(0, 2, 3))
-def call_unfused(
+def elementwise(
     function: Callable[..., tuple[Array, ...]],
     operands: tuple[Array, ...],
     stacked: tuple[bool, ...],
     options: tuple[Any, ...],
 ) -> tuple[Array, ...]:
+    """Carry out `Backend.elementwise`. Only a stacked operand calls for a kernel."""
+    if not any(stacked):
+        return function(*operands, *options)
+    if _suits_a_kernel(operands, stacked):
+        fused = fuse(Launcher, function, operands, stacked, options)
+        if fused:
+            return tuple(_forms(fused, function, stacked, options)(*operands))
+    return _unfused(function, stacked, options, *operands)
+
+
+def _suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
+    """Whether the first operand has the results' shape, with rows to fill a vector."""
+    pairs = zip(operands, stacked, strict=True)
+    shapes = {x.shape[: x.ndim - split] for x, split in pairs}
+    shape = ops.broadcast_shapes(*shapes)
+    # Under `shard_map`, a broadcast operand may not vary over devices as the rest do.
+    alike = len(shapes) == 1 or jax.sharding.get_abstract_mesh().empty
+    fixed = all(isinstance(size, int) and size for size in shape)
+    return (
+        host.AVAILABLE
+        and alike
+        and fixed
+        and operands[0].shape == shape
+        and _rows(shape) >= host.LANES
+        and not jax.config.jax_disable_jit
+    )
+
+
+def _rows(shape: Shape) -> int:
+    return math.prod(shape[:-1] if len(shape) > 1 else shape)
+
+
+@lru_cache(maxsize=256)
+def _forms(fused: Fused, function: Any, stacked: Any, options: Any) -> Forms:
+    arity = len(stacked)
+
+    def pull_back(*arrays: Array) -> list[Array]:
+        gradients = fused.pull_back(arrays[arity:], *arrays[:arity])
+        return [ops.sum_to(g, x.shape) for g, x in zip(gradients, arrays, strict=False)]
+
+    reference = partial(_unfused, function, stacked, options)
+    return accelerated(reference, fused, pull_back, arity, fused.results)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _unfused(function: Any, stacked: Any, options: Any, *operands: Array) -> Any:
     """Evaluate with the axes reversed, which puts rows innermost for XLA.
 
     The transposes cancel against those that made the operands.
     """
-    if not any(stacked):
-        return function(*operands, *options)
     pairs = list(zip(operands, stacked, strict=True))
     ndim = max(x.ndim - split for x, split in pairs)
     arguments = []

@@ -46,7 +46,8 @@ def map_rows(
         round_up(rows), chunk_rows(width, CACHE_ENTRIES if on_host else GPU_ENTRIES)
     )
     # XLA makes one quick loop of a program on single numbers, so chunks only cost.
-    if rows in (0, size) or len(sharding.device_set) > 1 or width == 1 < rows // 4096:
+    one_loop = width == 1 and rows >= 4096
+    if rows in (0, size) or len(sharding.device_set) > 1 or one_loop:
         return program(fixed, *inputs)
     if not on_host:
         return _on_accelerator(program, fixed, inputs, size)

@@ -43,6 +43,22 @@ def test_jax_transformations():
     )
 
 
+def test_jax_differentiates_and_exports_a_kernel_in_every_way():
+    jax = pytest.importorskip("jax")
+    spline = perturbed(af.RationalQuadraticSpline.trainable(bins=2), 1.0)
+    x, spline = X[:, 0], spline.to("jax", dtype="float64")
+    total = lambda x: spline.forward(x).sum()  # noqa: E731
+    slope = lambda x: np.exp(host(spline.forward_log_det(x)))  # noqa: E731
+    curvature = (slope(x + 1e-5) - slope(x - 1e-5)) / 2e-5
+    close(jax.grad(total)(x), slope(x))
+    close(jax.jit(jax.jacfwd(total))(x), slope(x))
+    close(jax.jit(jax.hessian(total))(x), np.diag(curvature), 1e-7)
+    close(jax.jit(jax.grad(lambda x: jax.grad(total)(x).sum()))(x), curvature, 1e-7)
+    exported = jax.export.export(jax.jit(jax.grad(total)))(x)
+    assert "arrayflows_kernel" not in exported.mlir_module()
+    close(exported.call(x), slope(x))
+
+
 def test_a_flow_is_a_jax_pytree():
     jax = pytest.importorskip("jax")
     flow = FLOW.to("jax")

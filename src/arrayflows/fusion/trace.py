@@ -141,7 +141,7 @@ class Fused:
 
     def __init__(self, launcher: Launcher, kernel: Kernel, *signature: Any) -> None:
         self._launcher, self._signature = launcher, signature
-        self._forward = launcher(kernel)
+        self._forward, self.results = launcher(kernel), len(kernel.outputs)
 
     def __call__(self, *operands: Array) -> tuple[Array, ...]:
         return self._forward(*operands)
