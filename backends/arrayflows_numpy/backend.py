@@ -13,6 +13,7 @@ from arrayflows.backend import Array, Program, Random, Shape
 from arrayflows.backend.rows import map_chunks
 from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import kernels
+from arrayflows_numpy.namespace import Shortcuts
 from arrayflows_numpy.threads import in_parallel
 
 
@@ -20,7 +21,7 @@ class NumpyNode(Node):
     """A recorded NumPy array."""
 
     __slots__ = ()
-    xp = RecordingNamespace(np)
+    xp = RecordingNamespace(Shortcuts())
 
 
 class NumpyRandom:

@@ -128,11 +128,6 @@ def sum_to(x: Array, shape: Shape) -> Array:
     return reshape(namespace(x).sum(x, axis=axes) if axes else x, shape)
 
 
-def any_last(x: Array, ndims: int) -> Array:
-    """Whether any entry along the last `ndims` axes is true."""
-    return namespace(x).any(x, axis=tuple(range(-ndims, 0))) if ndims else x
-
-
 def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
     """The permutation that undoes `order`."""
     inverse = [0] * len(order)

@@ -101,14 +101,17 @@ class TapeBackend(Backend):
         return activation(result) if activation else result
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
-        return record("permute", self._permute, (x, order))
-
-    def _permute(self, x: Array, order: tuple[int, ...]) -> Array:
-        return x.take(self.constant(order, x), axis=0)
+        return record(
+            "permute", partial(_take_rows, self.constant(order, x)), (x, order)
+        )
 
 
 def _itself(x: Array) -> Array:
     return x
+
+
+def _take_rows(indices: Array, x: Array, order: tuple[int, ...]) -> Array:
+    return x.take(indices, axis=0)
 
 
 def _dense(weight: Array, columns: Array, bias: Array) -> Array:

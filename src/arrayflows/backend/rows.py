@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-CACHE_ENTRIES = 2**18
+CACHE_ENTRIES = 2**19
 GPU_ENTRIES = 2**27
 
 

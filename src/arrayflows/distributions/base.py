@@ -186,39 +186,41 @@ class Distribution(Module):
 def _log_prob(
     distribution: Distribution, x: Array, context: Array | None
 ) -> tuple[Array]:
-    xp, ndims = ops.namespace(x), len(distribution.event_shape)
-    missing = ops.any_last(xp.isnan(x), ndims)
-    x, bad = _made_finite(x, ndims)
+    xp = ops.namespace(x)
+    x, flaw = _made_finite(x, len(distribution.event_shape))
     if context is not None:
-        missing = missing | ops.any_last(xp.isnan(context), 1)
-        context, bad_context = _made_finite(context, 1)
-        bad = bad | bad_context
+        context, context_flaw = _made_finite(context, 1)
+        flaw = flaw + context_flaw
     density = distribution.log_density(x, context)
-    density = xp.where(bad | xp.isnan(density), -xp.inf, density)
-    return (xp.where(missing, xp.nan, density),)
+    density = xp.where(xp.isnan(density), -xp.inf, density)
+    return (xp.where(flaw == 0, density, -flaw),)
 
 
 def _sample(distribution: Distribution, *arguments: Any) -> tuple[Array, ...]:
     noise, (context, scored) = arguments[:-2], arguments[-2:]
-    context, bad = (None, None) if context is None else _made_finite(context, 1)
+    context, flaw = (None, None) if context is None else _made_finite(context, 1)
     results: tuple[Array, ...] = (
         distribution.from_noise_with_density(noise, context)
         if scored
         else (distribution.from_noise(noise, context),)
     )
-    if bad is None:
+    if flaw is None:
         return results
-    xp = ops.namespace(bad)
+    xp, good = ops.namespace(flaw), flaw == 0
     return tuple(
-        [xp.where(insert_axes(bad, x.ndim - bad.ndim), xp.nan, x) for x in results]
+        [xp.where(insert_axes(good, x.ndim - good.ndim), x, xp.nan) for x in results]
     )
 
 
 def _made_finite(x: Array, ndims: int) -> tuple[Array, Array]:
-    """Replace bad entries, so that they reach no gradient, and flag their events."""
+    """Replace bad entries, so that they reach no gradient.
+
+    Also return each event's flaw: NaN if it holds one, else inf if it does, else 0.
+    """
     xp = ops.namespace(x)
     finite = xp.isfinite(x)
-    return xp.where(finite, x, 0.0), ops.any_last(~finite, ndims)
+    flaws = xp.where(finite, 0.0, xp.abs(ops.stop_gradient(x)))
+    return xp.where(finite, x, 0.0), ops.sum_last(flaws, ndims)
 
 
 def insert_axes(x: Array, count: int, before: int = 0) -> Array:
