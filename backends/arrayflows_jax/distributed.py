@@ -13,7 +13,7 @@ from arrayflows.backend.group import Group
 from arrayflows_jax.backend import devices
 
 AXIS = "rows"
-ALIKE, DIVIDED = PartitionSpec(), PartitionSpec(AXIS)  # type: ignore[no-untyped-call]
+ALIKE, DIVIDED = PartitionSpec(), PartitionSpec(AXIS)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class JaxGroup(Group):
         return run
 
     def sum(self, x: Array) -> Array:
-        return jax.lax.psum(x, AXIS)  # type: ignore[no-untyped-call]
+        return jax.lax.psum(x, AXIS)
 
     def share(self, x: Array) -> Array:
         return self._assemble([x] * self.devices, x.shape, ALIKE)

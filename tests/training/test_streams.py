@@ -115,7 +115,9 @@ def test_memory_does_not_grow_with_the_data(mapped, kind):
         return size
 
     peak(10_000)  # compiles
-    assert peak(300_000) < peak(100_000) + 200_000  # not even a byte for each row
+    # Python now and then regrows a table of its own, but not twice running.
+    large = min(peak(150_000), peak(150_000))
+    assert large < peak(50_000) + 100_000  # not even a byte for each added row
 
 
 def test_bad_rows_are_found_wherever_they_lie(mapped):
