@@ -8,6 +8,7 @@ from scipy import special
 
 import arrayflows as af
 from arrayflows.backend import Array
+from arrayflows.networks.activations import ACTIVATIONS
 from arrayflows_conformance.catalogue import TRIANGLE
 from arrayflows_conformance.gradients import check_gradients
 from arrayflows_conformance.inputs import points
@@ -23,16 +24,12 @@ ELEMENTWISE = {
 }
 
 
-def _relu(x: Array) -> Array:
-    return af.get_backend(x).relu(x)
-
-
 # Each maps a backend, a matrix and columns to columns; its oracle takes the last two.
 LINEAR: dict[str, tuple[Any, Any]] = {
     "precise_matmul": (lambda b, m, x: b.precise_matmul(m, x), np.matmul),
     "dense": (lambda b, m, x: b.dense(m, x, m[:, 0]), lambda m, x: m @ x + m[:, :1]),
     "dense_relu": (
-        lambda b, m, x: b.dense(m, x, m[:, 0], _relu),
+        lambda b, m, x: b.dense(m, x, m[:, 0], ACTIVATIONS["relu"]),
         lambda m, x: np.maximum(m @ x + m[:, :1], 0),
     ),
     "permute": (lambda b, m, x: b.permute(x, (2, 0, 1)), lambda m, x: x[[2, 0, 1]]),

@@ -134,6 +134,19 @@ def test_map_rows(rows: int, target: Target) -> None:
     target.expect("chunked against whole", target.fetch(results), expected)
 
 
+def test_map_rows_shares_a_last_input_of_one_row(target: Target) -> None:
+    backend = target.backend
+    program = backend.compile(lambda fixed, x, shared: (x * shared,))
+    results = backend.map_rows(program, (), [target.put(X), target.put(X[-1:])], 2**26)
+    target.expect("chunked against whole", target.fetch(results), [X * X[-1:]])
+
+
+def test_join_rows(target: Target) -> None:
+    blocks = ((target.put(x), target.put(x[:, 0])) for x in np.split(X, [12, 24]))
+    results = target.backend.join_rows(blocks, len(X))
+    target.expect("chunked against whole", target.fetch(results), [X, X[:, 0]])
+
+
 def _polynomial(x: Array, terms: Sequence[Array], floor: float) -> tuple[Array, ...]:
     y = terms[0] + terms[1] * x + terms[2] * x * x
     return y, af.namespace(x).where(y > floor, y, floor)
