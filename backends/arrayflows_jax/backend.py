@@ -130,6 +130,18 @@ class JaxBackend(Backend):
     ) -> tuple[Array, ...]:
         return kernels.elementwise(function, tuple(operands), tuple(stacked), options)
 
+    def scan(
+        self, step: Callable[..., Any], state: Any, count: int, arrays: Sequence[Array]
+    ) -> Any:
+        parts = [x.reshape(count, len(x) // count, *x.shape[1:]) for x in arrays]
+        items = jnp.arange(count, dtype=jnp.int32), *parts
+        return jax.lax.scan(lambda old, each: (step(old, *each), None), state, items)[0]
+
+    def write_rows(self, matrix: Array, rows: Array, start: Any) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(
+            matrix, rows, start, 0, allow_negative_indices=False
+        )
+
     def register_module(self, cls: type) -> None:
         jax.tree_util.register_pytree_node(
             cls, flatten, lambda structure, leaves: structure.build(leaves)
@@ -160,6 +172,9 @@ class JaxBackend(Backend):
         return x.at[np.asarray(order)].get(
             unique_indices=True, mode="promise_in_bounds"
         )
+
+    def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
+        return jax.lax.split(x, sizes)
 
     def relu(self, x: Array) -> Array:
         return jax.nn.relu(x)

@@ -46,15 +46,26 @@ class Launcher:
             if len(self.plans) > 64:
                 self.plans.clear()
             plan = self.plans[key] = Plan(self.kernel, operands)
-        inputs, outputs = plan.blocks(operands), plan.allocate()
-        self.spent += self.operations * (plan.elements + CALL_COST)
-        # The first compilation loads numba, and costs many times as much as the rest.
-        patience = PATIENCE // 16 if "numba" in sys.modules else PATIENCE
-        if self.spent > patience and plan.elements:
-            self._loop(plan.shared)(plan.loadable(inputs), outputs)
+        inputs = [x.transpose(plan.inward) for x in plan.layout.tables(np, operands)]
+        outputs = tuple([np.empty(shape, plan.dtype) for shape in plan.shapes])
+        if plan.loop or self._compile_when_due(plan):
+            plan.loop(tuple(inputs if plan.direct else plan.loadable(inputs)), outputs)
         else:
             self._run_stepwise(inputs, [block[..., : plan.length] for block in outputs])
         return plan.results(outputs)
+
+    def _compile_when_due(self, plan: "Plan") -> bool:
+        self.spent += self.operations * (plan.elements + CALL_COST)
+        # The first compilation loads numba, and costs many times as much as the rest.
+        patience = PATIENCE // 16 if "numba" in sys.modules else PATIENCE
+        if self.spent <= patience or not plan.elements:
+            return False
+        if plan.shared not in self.loops:
+            from arrayflows_numpy.vectorise import compile_loop
+
+            self.loops[plan.shared] = compile_loop(self.kernel, plan.shared, LANES)
+        plan.loop = self.loops[plan.shared]
+        return True
 
     def _run_stepwise(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with np.errstate(all="ignore"):
@@ -63,13 +74,6 @@ class Launcher:
         for plane, value in zip(planes, values, strict=True):
             plane[...] = value
 
-    def _loop(self, shared: tuple[bool, ...]) -> Callable[..., None]:
-        if shared not in self.loops:
-            from arrayflows_numpy.vectorise import compile_loop
-
-            self.loops[shared] = compile_loop(self.kernel, shared, LANES)
-        return self.loops[shared]
-
 
 class Plan:
     """How operands of given shapes and strides become (count, outer, inner) blocks.
@@ -77,6 +81,8 @@ class Plan:
     Attributes:
         length: The number of elements along the inner axis.
         shared: Whether an operand has one value for that whole axis.
+        direct: Whether a compiled loop can read every operand in place.
+        loop: That loop, once there is one.
     """
 
     def __init__(self, kernel: Kernel, operands: Sequence[Array]) -> None:
@@ -93,31 +99,28 @@ class Plan:
         self.inward, self.outward = (2, 1 - inner, inner), (2 - inner, 1 + inner, 0)
         self.length, self.elements = plane[inner], plane[0] * plane[1]
         self.shared = tuple([x.shape[inner] == 1 < self.length for x in tables])
+        self.direct = self.length >= LANES and all(
+            shared or x.strides[inner] == x.itemsize
+            for x, shared in zip(tables, self.shared, strict=True)
+        )
         self.dtype = np.dtype(kernel.dtype)
+        self.loop: Any = None
         self.shapes = [
             (len(scalars(group)), plane[1 - inner], max(self.length, LANES))
             for group in kernel.outputs
         ]
 
-    def blocks(self, operands: Sequence[Array]) -> list[Array]:
-        """View the operands as blocks."""
-        return [x.transpose(self.inward) for x in self.layout.tables(np, operands)]
-
-    def loadable(self, blocks: list[Array]) -> tuple[Array, ...]:
+    def loadable(self, blocks: Sequence[Array]) -> list[Array]:
         """Make each inner axis that is not shared contiguous, and a vector long."""
-        for i, block in enumerate(blocks):
-            if self.shared[i]:
-                continue
-            if self.length < LANES:
-                blocks[i] = np.zeros((*block.shape[:2], LANES), self.dtype)
-                blocks[i][..., : self.length] = block
-            elif block.strides[2] != block.itemsize:
-                blocks[i] = np.ascontiguousarray(block)
-        return tuple(blocks)
+        pairs = zip(blocks, self.shared, strict=True)
+        return [block if shared else self._streamed(block) for block, shared in pairs]
 
-    def allocate(self) -> tuple[Array, ...]:
-        """Make the output blocks."""
-        return tuple([np.empty(shape, self.dtype) for shape in self.shapes])
+    def _streamed(self, block: Array) -> Array:
+        if self.length >= LANES:
+            return block if block.strides[2] == block.itemsize else block.copy()
+        padded = np.zeros((*block.shape[:2], LANES), self.dtype)
+        padded[..., : self.length] = block
+        return padded
 
     def results(self, blocks: Sequence[Array]) -> tuple[Array, ...]:
         """View the output blocks in the elements' shape."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from arrayflows.backend import Array, Shape
 
+_ONES = {np.dtype(kind): np.ones(1024, kind) for kind in (np.float32, np.float64)}
+
 
 class Shortcuts:
     """Everything not defined here is NumPy's own."""
@@ -18,10 +20,20 @@ class Shortcuts:
         return x.reshape(shape, **options)
 
     @staticmethod
+    def broadcast_to(x: Array, shape: Shape) -> Array:
+        # The gradient of every sum comes this way, from a last axis of size one.
+        column = type(x) is np.ndarray and x.ndim == 2 and x.shape == (*shape[:-1], 1)
+        if column and x.size and x.flags.c_contiguous:
+            view = np.ndarray(shape, x.dtype, x, 0, (*x.strides[:-1], 0))
+            view.flags.writeable = False
+            return view
+        return np.broadcast_to(x, shape)
+
+    @staticmethod
     def sum(x: Array, axis: Any = None, **options: Any) -> Array:
-        # BLAS adds up short rows many times faster. Long ones need NumPy's pairwise sum.
-        if not options and x.ndim == 2 and axis in ((1,), (-1,)):
-            length = x.shape[1]
-            if x.dtype in (np.float32, np.float64) and 0 < length <= 1024:
-                return x @ np.ones(length, x.dtype)
+        # BLAS adds up short rows many times faster. Long ones need a pairwise sum.
+        if axis in ((1,), (-1,)) and not options and x.ndim == 2:
+            ones = _ONES.get(x.dtype)
+            if ones is not None and x.shape[1] <= len(ones):
+                return x @ ones[: x.shape[1]]
         return np.add.reduce(x, axis, **options)

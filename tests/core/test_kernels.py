@@ -1,11 +1,14 @@
 """Traced kernels against the functions that they were traced from."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import host, perturbed
 
 import arrayflows as af
-from arrayflows.fusion.trace import fuse
+from arrayflows import execution
+from arrayflows.fusion import trace
 from arrayflows_numpy import kernels
 
 pytest.importorskip("numba")
@@ -25,6 +28,8 @@ def stepwise_and_compiled(monkeypatch, compute):
     results = []
     for patience in (2**80, 0):
         monkeypatch.setattr(kernels, "PATIENCE", patience)
+        trace._fused.cache_clear()  # forget what is compiled already
+        execution._compiled.cache_clear()
         results.append(compute())
     return results
 
@@ -33,12 +38,14 @@ def stepwise_and_compiled(monkeypatch, compute):
 def test_elementary_functions_match_libm(monkeypatch, dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)
     sizes = np.exp(rng.uniform(np.log(info.smallest_subnormal), np.log(info.max), 2000))
-    special = [0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.smallest_subnormal]
+    special = [0, 1, -1, np.inf, -np.inf, np.nan, info.max, np.log(info.max) - 0.01]
     x = np.concatenate([sizes, -sizes, rng.uniform(-80, 80, 2000), special]).astype(
         dtype
     )
-    fused = fuse(kernels.Launcher, elementary, [x], [False], ())
-    stepwise, compiled = stepwise_and_compiled(monkeypatch, lambda: fused(x))
+    stepwise, compiled = stepwise_and_compiled(
+        monkeypatch, lambda: NUMPY.elementwise(elementary, [x], [False], ())
+    )
+    assert trace.fuse(kernels.Launcher, elementary, [x], [False], ())
     np.testing.assert_array_equal(stepwise, compiled)
     with np.errstate(all="ignore"):
         for got, expected in zip(compiled, elementary(x.astype(float)), strict=True):
@@ -62,8 +69,8 @@ def test_operands_broadcast_in_any_layout(monkeypatch, shapes, order):
     rng = np.random.default_rng(0)
     x, y, stack = [np.array(rng.standard_normal(s), order=order) for s in shapes]
     x = np.flip(x)
-    fused = fuse(kernels.Launcher, mixed, [x, y, stack], [False, False, True], ())
-    for (result,) in stepwise_and_compiled(monkeypatch, lambda: fused(x, y, stack)):
+    compute = partial(NUMPY.elementwise, mixed, [x, y, stack], [False, False, True], ())
+    for (result,) in stepwise_and_compiled(monkeypatch, compute):
         np.testing.assert_array_equal(result, x * stack[..., 0] + y * stack[..., 1])
 
 
@@ -82,6 +89,6 @@ def test_a_function_with_other_operations_runs_unfused(backend):
         return (af.namespace(x).sin(x),)
 
     x = np.linspace(0, 1, 20)
-    assert fuse(kernels.Launcher, sine, [x], [False], ()) is None
+    assert trace.fuse(kernels.Launcher, sine, [x], [False], ()) is None
     (result,) = backend.elementwise(sine, [backend.asarray(x)], [False], ())
     np.testing.assert_allclose(host(result), np.sin(x), rtol=1e-15)

@@ -53,6 +53,7 @@ CASES = {
     "permute": lambda a, b: NUMPY.permute(a, (1, 2, 0)),
     "concat": lambda a, b: xp.concat([a, np.ones((3, 1)), b[:, None]], axis=-1),
     "stack": lambda a, b: xp.stack([xp.unstack(a, axis=1)[2], b], axis=1),
+    "split": lambda a, b: NUMPY.split(a, (1, 2))[1] * b,
     "astype": lambda a, b: xp.astype(a, xp.float64),
     "products": lambda a, b: (b @ a) * (b @ b) + (a[None] @ a),
     "dense": lambda a, b: NUMPY.dense(a, a * a, b),

@@ -100,6 +100,9 @@ class TapeBackend(Backend):
         result = record("dense", _dense, (weight, columns, bias))
         return activation(result) if activation else result
 
+    def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
+        return record("split", super().split, (x, sizes))  # type: ignore[no-any-return]
+
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return record(
             "permute", partial(_take_rows, self.constant(order, x)), (x, order)

@@ -247,9 +247,9 @@ def _concat(
     return [g[_along(axis, g.ndim, slice(*ends))] for ends in pairwise(edges)]
 
 
-def _unstack(xp: Any, g: Any, out: Any, x: Array, axis: int = 0) -> Array:
-    parts = [xp.zeros_like(y) if h is None else h for h, y in zip(g, out, strict=True)]
-    return xp.stack(parts, axis=axis)
+def _filled(xp: Any, g: Any, out: Any) -> list[Array]:
+    """The gradients of several results, with zeros for those that were not used."""
+    return [xp.zeros_like(y) if h is None else h for h, y in zip(g, out, strict=True)]
 
 
 def _permute_dims(xp: Any, g: Array, out: Array, x: Array, axes: Any = None) -> Array:
@@ -290,7 +290,10 @@ _REARRANGEMENTS: dict[str, Sequence[Rule]] = {
     ),
     "concat": (_concat,),
     "stack": (lambda xp, g, out, arrays, axis=0: xp.unstack(g, axis=axis),),
-    "unstack": (_unstack,),
+    "unstack": (
+        lambda xp, g, out, x, axis=0: xp.stack(_filled(xp, g, out), axis=axis),
+    ),
+    "split": (lambda xp, g, out, x, sizes: xp.concat(_filled(xp, g, out)),),
 }
 
 

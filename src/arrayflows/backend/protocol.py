@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -190,6 +191,29 @@ class Backend(ABC):
         ]
         return function(*arguments, *options)
 
+    def scan(
+        self, step: Callable[..., Any], state: Any, count: int, arrays: Sequence[Array]
+    ) -> Any:
+        """Repeat `state = step(state, index, *parts)`, `count` times.
+
+        Each array is cut along its first axis into that many equal parts. The state
+        is a tuple of arrays. A compiler may trace `step` only once.
+        """
+        parts = [self.split(x, (x.shape[0] // count,) * count) for x in arrays]
+        for index, items in enumerate(zip(*parts, strict=True)):
+            state = step(state, index, *items)
+        return state
+
+    def write_rows(self, matrix: Array, rows: Array, start: Any) -> Array:
+        """Return `matrix` with `rows` from row `start` on, for the state of a `scan`.
+
+        The rows after those may be kept or dropped.
+        """
+        if not start:
+            return rows
+        before = matrix if matrix.shape[0] == start else matrix[:start, :]
+        return self.xp.concat([before, rows])
+
     def register_module(self, cls: type) -> None:  # noqa: B027
         """Learn of a Module class, for frameworks that walk trees themselves."""
 
@@ -229,6 +253,10 @@ class Backend(ABC):
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         """Reorder the first axis."""
         return self.xp.take(x, self.constant(order, x), axis=0)
+
+    def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
+        """Cut the whole first axis into parts. Slices would have a costlier gradient."""
+        return [x[a:b, ...] for a, b in pairwise(accumulate(sizes, initial=0))]
 
     def relu(self, x: Array) -> Array:
         """max(x, 0), with gradient 0 at 0."""
