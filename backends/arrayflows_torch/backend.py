@@ -9,13 +9,15 @@ import array_api_compat.torch
 import numpy as np
 import torch
 from torch.optim.adam import adam
+from torch.utils._python_dispatch import _disable_current_modes
 
 from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
 from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
-from arrayflows_torch.kernels import fused_call, is_transformed
+from arrayflows_torch import kernels
+from arrayflows_torch.kernels import fused_call, fused_dense, is_transformed
 from arrayflows_torch.replay import as_one_call, record_dispatch
 from arrayflows_torch.threads import in_parallel
 
@@ -42,6 +44,7 @@ class TorchBackend(Backend):
     name, version = "torch", torch.__version__
     xp = array_api_compat.torch
     array_types = (torch.Tensor, torch.nn.Parameter)
+    is_compiling = staticmethod(torch.compiler.is_compiling)
 
     def asarray(self, x: Array, device: str | None = None) -> Array:
         if isinstance(x, torch.Tensor):
@@ -54,11 +57,24 @@ class TorchBackend(Backend):
     def to_numpy(self, x: Array) -> np.ndarray:
         return x.numpy(force=True)  # type: ignore[no-any-return]
 
+    def from_dlpack(self, x: Array) -> Array:
+        with torch.inference_mode(False):
+            own = torch.from_dlpack(x).clone()  # type: ignore[attr-defined]
+        if own.is_cuda:  # the owner may reuse its memory at once, on another stream
+            torch.cuda.current_stream(own.device).synchronize()
+        return own
+
     def to_dlpack(self, x: Array) -> Array:
-        return x.detach().contiguous()
+        return x.detach().clone(memory_format=torch.contiguous_format)
 
     def devices(self) -> list[str]:
-        return ["cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count())), "meta"]
+        """Of the GPUs the current one comes first, as "cuda" means it."""
+        current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
+        gpus = sorted(range(torch.cuda.device_count()), key=current.__ne__)
+        return ["cpu", *(f"cuda:{i}" for i in gpus), "meta"]
+
+    def current(self, device: str | None) -> Any:
+        return torch.cuda.device(device if device and "cuda" in device else -1)
 
     def device_of(self, x: Array) -> str | None:
         return str(x.device)
@@ -66,7 +82,8 @@ class TorchBackend(Backend):
     def constant(self, values: tuple[int, ...], like: Array) -> Array:
         if is_transformed([like]):
             return torch.tensor(values, device=like.device)
-        return as_one_call(partial(_constant, values, like.device))
+        constant = _constant(values, like.device)
+        return as_one_call(lambda: constant)  # a record keeps it alive for its graph
 
     def random(self, rng: Any, device: str | None) -> Random:
         if isinstance(rng, Integral):
@@ -140,8 +157,13 @@ class TorchBackend(Backend):
         on_host = replaying(program, record_dispatch, _describe)
 
         def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
+            first = inputs[0]
             with torch.no_grad():
-                return (on_host if inputs[0].is_cpu else program)(fixed, *inputs)
+                if first.is_cuda and kernels.HAS_CUDA:
+                    return kernels.cuda.graphs(first.get_device()).run(
+                        program, fixed, inputs
+                    )
+                return (on_host if first.is_cpu else program)(fixed, *inputs)
 
         return run
 
@@ -166,7 +188,9 @@ class TorchBackend(Backend):
         options: tuple[Any, ...],
     ) -> tuple[Array, ...]:
         def unfused(*operands: Array) -> tuple[Array, ...]:
-            return Backend.elementwise(self, function, operands, stacked, options)
+            # array-api-compat's unstack uses moveaxis, which vmap cannot batch.
+            pairs = zip(operands, stacked, strict=True)
+            return function(*[x.unbind(-1) if cut else x for x, cut in pairs], *options)
 
         if is_transformed(operands):
             return unfused(*operands)
@@ -183,13 +207,14 @@ class TorchBackend(Backend):
         return torch.lgamma(x)
 
     def solve_triangular(self, matrix: Array, columns: Array, lower: bool) -> Array:
-        return torch.linalg.solve_triangular(matrix, columns, upper=not lower)
+        solve = partial(torch.linalg.solve_triangular, upper=not lower)
+        return _precisely(solve, matrix, columns)
 
     def precise_matmul(self, a: Array, b: Array) -> Array:
         if a.is_meta:
             return a @ b
         with torch.autocast(a.device.type, enabled=False):
-            return a @ b
+            return _precisely(torch.matmul, a, b)
 
     def dense(
         self,
@@ -198,8 +223,7 @@ class TorchBackend(Backend):
         bias: Array,
         activation: Callable[[Array], Array] | None = None,
     ) -> Array:
-        result = torch.addmm(bias[:, None], weight, columns)
-        return activation(result) if activation else result
+        return fused_dense((weight, columns, bias), activation)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return x.index_select(0, self.constant(order, x))
@@ -213,8 +237,21 @@ class TorchBackend(Backend):
 
 @lru_cache(maxsize=1024)
 def _constant(values: tuple[int, ...], device: torch.device) -> Array:
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), _disable_current_modes():
         return torch.tensor(values, device=device)
+
+
+def _precisely(function: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """Keep clear of TF32, which spares float64. Its switch is shared by all threads."""
+    if a.is_cuda and a.dtype == torch.float32 and _may_use_tf32():
+        return function(a.double(), b.double()).float()
+    return function(a, b)
+
+
+def _may_use_tf32() -> bool:
+    """torch's compiler cannot read the switch."""
+    matmul = torch.backends.cuda.matmul
+    return torch.compiler.is_compiling() or matmul.fp32_precision == "tf32"
 
 
 def _describe(x: Array) -> Any:

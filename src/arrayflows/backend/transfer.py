@@ -13,7 +13,9 @@ def resolve_device(backend: Backend, device: Any) -> str | None:
     if device is None:
         return None
     name, devices = str(device), backend.devices()
-    for candidate in (name, f"{name}:0", name.removesuffix(":0")):
+    # A kind alone, such as "cuda", means the first that is listed.
+    of_kind = [each for each in devices if each.startswith(f"{name}:")]
+    for candidate in (name, *of_kind, name.removesuffix(":0")):
         if candidate in devices:
             return candidate
     raise ValueError(
@@ -37,6 +39,8 @@ def resolve_dtype(backend: Backend, dtype: Any) -> str:
 
 def dtype_name(x: Array) -> str:
     """Name the type of an array, alike for every framework."""
+    if isinstance(x.dtype, np.dtype):
+        return x.dtype.type.__name__  # NumPy takes microseconds over str(dtype)
     return str(x.dtype).rpartition(".")[2]
 
 
