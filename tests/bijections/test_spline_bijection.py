@@ -113,3 +113,17 @@ def test_one_bad_entry_affects_no_other(backend, compiled):
 def test_errors(arguments, message):
     with pytest.raises(ValueError, match=message):
         af.RationalQuadraticSpline(*arguments)
+
+
+@pytest.mark.parametrize("bins", [1, 3])
+def test_an_inner_spline_is_the_identity_mode_without_its_outer_slopes(bins):
+    params = np.random.default_rng(0).normal(size=3 * bins + 1)
+    full = af.RationalQuadraticSpline(params, -2.0, 2.0, "identity")
+    inner = af.InnerSpline(np.delete(params, [2 * bins, 3 * bins]), -2.0, 2.0)
+    x = np.linspace(-3, 3, 25)
+    for method in ("forward_and_log_det", "inverse_and_log_det"):
+        np.testing.assert_array_equal(
+            getattr(inner, method)(x), getattr(full, method)(x)
+        )
+    with pytest.raises(ValueError, match="3·bins − 1"):
+        af.InnerSpline(params, -2.0, 2.0)

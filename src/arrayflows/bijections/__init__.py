@@ -26,7 +26,7 @@ from arrayflows.bijections.scalar import (
     Tanh,
 )
 from arrayflows.bijections.shape import ExpandDims, Permute, Reshape, SqueezeDims
-from arrayflows.bijections.spline import RationalQuadraticSpline
+from arrayflows.bijections.spline import InnerSpline, RationalQuadraticSpline
 from arrayflows.bijections.wrappers import Partial, invert
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "Exp",
     "ExpandDims",
     "GaussianCDF",
+    "InnerSpline",
     "LULinear",
     "Logit",
     "OperatorLinear",

@@ -53,6 +53,7 @@ class RationalQuadraticSpline(ScalarBijection):
     boundary_slopes: str
     min_bin_size: float
     min_knot_slope: float
+    _surplus = 1  # how many parameters there are beyond three for each bin
 
     def __init__(
         self,
@@ -70,8 +71,10 @@ class RationalQuadraticSpline(ScalarBijection):
         self.min_knot_slope = float(min_knot_slope)
 
         shape, span = tuple(self.params.shape), self.range_max - self.range_min
-        if not shape or shape[-1] < 4 or shape[-1] % 3 != 1:
-            raise ValueError(f"params must have shape (..., 3·bins + 1), not {shape}.")
+        bins, rest = divmod(sum(shape[-1:]) - self._surplus, 3)
+        if bins < 1 or rest:
+            size = "3·bins + 1" if self._surplus > 0 else "3·bins − 1"
+            raise ValueError(f"params must have shape (..., {size}), not {shape}.")
         if not 0 < span < math.inf:
             raise ValueError(
                 f"range_min must be finite and below range_max, "
@@ -82,9 +85,9 @@ class RationalQuadraticSpline(ScalarBijection):
                 f"boundary_slopes must be one of {BOUNDARY_SLOPES}, "
                 f"not {boundary_slopes!r}."
             )
-        if not 0 < min_bin_size <= span / (shape[-1] // 3):
+        if not 0 < min_bin_size <= span / bins:
             raise ValueError(
-                f"min_bin_size must be positive and let {shape[-1] // 3} bins fit in a "
+                f"min_bin_size must be positive and let {bins} bins fit in a "
                 f"range of {span}, but is {min_bin_size}."
             )
         if not 0 < min_knot_slope < 1:
@@ -105,7 +108,7 @@ class RationalQuadraticSpline(ScalarBijection):
         (3, 13)
         """
         shape, bins = checks.counts(shape, "shape"), checks.count(bins, "bins")
-        return cls((*shape, 3 * bins + 1), range_min, range_max, **options)
+        return cls((*shape, 3 * bins + cls._surplus), range_min, range_max, **options)
 
     @property
     def batch_shape(self) -> Shape:
@@ -138,6 +141,24 @@ class RationalQuadraticSpline(ScalarBijection):
             _spline, (x, self.params), (False, True), (settings, inverse)
         )
         return y, log_det
+
+
+class InnerSpline(RationalQuadraticSpline):
+    """The spline with "identity" boundary slopes, without its two unused parameters.
+
+    `params` has shape `(..., 3K − 1)`, with the raw slopes of the inner knots alone,
+    so a network that predicts them has less to do.
+
+    >>> af.InnerSpline.trainable(bins=8).params.shape
+    (23,)
+    """
+
+    _surplus = -1
+
+    def __init__(
+        self, params: Any, range_min: float, range_max: float, **minima: float
+    ) -> None:
+        super().__init__(params, range_min, range_max, "identity", **minima)
 
 
 class _Settings(NamedTuple):
@@ -216,15 +237,18 @@ def _find_bin(
     value: Array, params: Sequence[Array], settings: _Settings, inverse: bool
 ) -> _Bin:
     """Select the bin that holds `value`, by one comparison for each knot."""
-    xp, bins, size = ops.namespace(value), len(params) // 3, settings.min_bin_size
+    xp, size = ops.namespace(value), settings.min_bin_size
+    bins = round(len(params) / 3)
     xs, ys = _axis(params[:bins], settings), _axis(params[bins : 2 * bins], settings)
     source, target = (ys, xs) if inverse else (xs, ys)
-    slopes = _raw_slopes(params[2 * bins :], settings.boundary_slopes)
+    zero, slopes = xp.zeros_like(xs.unit), list(params[2 * bins :])
+    if len(slopes) < bins:  # those of the inner knots alone
+        slopes = [zero, *slopes, zero]
+    slopes = _raw_slopes(slopes, settings.boundary_slopes, zero)
 
     def own(k: int) -> list[Array]:
         return [xs.weights[k], ys.weights[k], slopes[k], slopes[k + 1]]
 
-    zero = xp.zeros_like(xs.unit)
     found = [xp.full_like(zero, settings.low), zero, zero, *own(0)]
     for k in range(1, bins):
         # The knot is at floor + gain. A compiler may repeat that sum, fused with the
@@ -254,10 +278,10 @@ def _axis(raw: Sequence[Array], settings: _Settings) -> _Axis:
     return _Axis(weights, totals, spare / totals[-1])
 
 
-def _raw_slopes(raw: Sequence[Array], boundary_slopes: str) -> list[Array]:
+def _raw_slopes(raw: Sequence[Array], boundary_slopes: str, zero: Array) -> list[Array]:
     first, last = raw[0], raw[0] if boundary_slopes == "circular" else raw[-1]
     if boundary_slopes in ("lower_identity", "identity"):
-        first = ops.namespace(first).zeros_like(first)
+        first = zero
     if boundary_slopes in ("upper_identity", "identity"):
-        last = ops.namespace(last).zeros_like(last)
+        last = zero
     return [first, *raw[1:-1], last]

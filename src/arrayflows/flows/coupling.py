@@ -14,7 +14,7 @@ from arrayflows.bijections.conditioner import Conditioner
 from arrayflows.bijections.coupling import Coupling
 from arrayflows.bijections.linear import LULinear
 from arrayflows.bijections.scalar import Affine, BoundedAffine, Shift
-from arrayflows.bijections.spline import RationalQuadraticSpline
+from arrayflows.bijections.spline import InnerSpline
 from arrayflows.distributions.base import Distribution
 from arrayflows.distributions.product import Repeat
 from arrayflows.distributions.scalar import Normal
@@ -116,9 +116,7 @@ class NSF(CouplingFlow):
         self, features: int, context: int = 0, *, bins: int = 8, **options: Any
     ) -> None:
         def spline(changed: int) -> Bijection:
-            return RationalQuadraticSpline.trainable(
-                bins=checks.count(bins, "bins"), boundary_slopes="identity"
-            )
+            return InnerSpline.trainable(bins=bins)
 
         super().__init__(spline, None, features, context, **options)
 
