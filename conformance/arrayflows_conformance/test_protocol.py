@@ -1,6 +1,7 @@
 """The Backend protocol: conversion, random numbers, gradients and execution."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pytest
@@ -145,6 +146,20 @@ def test_join_rows(target: Target) -> None:
     blocks = ((target.put(x), target.put(x[:, 0])) for x in np.split(X, [12, 24]))
     results = target.backend.join_rows(blocks, len(X))
     target.expect("chunked against whole", target.fetch(results), [X, X[:, 0]])
+
+
+def test_split_scan_and_write_rows(target: Target) -> None:
+    backend, x = target.backend, target.put(X)
+
+    def step(state: tuple[Array, ...], index: Any, part: Array) -> tuple[Array, ...]:
+        total = state[0] + part
+        return total, backend.write_rows(state[1], total, 8 * index)
+
+    start = target.put(0 * X[:8]), target.put(0 * X)
+    results = [*backend.split(x, (5, len(X) - 5)), *backend.scan(step, start, 4, [x])]
+    sums = np.cumsum(X.reshape(4, 8, 3), axis=0)
+    expected = [X[:5], X[5:], sums[-1], sums.reshape(X.shape)]
+    target.expect("operations", target.fetch(results), expected)
 
 
 def _polynomial(x: Array, terms: Sequence[Array], floor: float) -> tuple[Array, ...]:
