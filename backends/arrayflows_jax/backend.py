@@ -14,6 +14,7 @@ from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
 from arrayflows.tree import flatten
 from arrayflows_jax import kernels
+from arrayflows_jax.convolution import convolve
 from arrayflows_jax.random import JaxRandom
 from arrayflows_jax.rows import join_rows, map_rows
 from arrayflows_jax.tracing import is_tracing
@@ -167,6 +168,15 @@ class JaxBackend(Backend):
 
     def precise_matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision="highest")
+
+    def convolve(
+        self,
+        weight: Array,
+        images: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        return convolve(self, weight, images, bias, activation)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return x.at[np.asarray(order)].get(

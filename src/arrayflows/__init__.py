@@ -5,6 +5,7 @@ from arrayflows.bijections import *  # noqa: F403
 from arrayflows.distributions import *  # noqa: F403
 from arrayflows.domains import Interval
 from arrayflows.flows import *  # noqa: F403
+from arrayflows.images import *  # noqa: F403
 from arrayflows.io import *  # noqa: F403
 from arrayflows.networks import *  # noqa: F403
 from arrayflows.ops import namespace

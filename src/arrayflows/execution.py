@@ -8,7 +8,7 @@ from typing import Any
 from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program, Shape, backend_of
 from arrayflows.context import spread
-from arrayflows.tree import Module, Structure, flatten, remembered
+from arrayflows.tree import Module, Structure, flatten, remembered, walk
 
 Function = Callable[..., tuple[Array, ...]]
 
@@ -70,8 +70,12 @@ def _across_rows(context: Array | None, rows: Shape) -> Array | None:
 
 @remembered
 def _widest_layer(module: Module) -> int:
-    """A matrix makes as many entries of each row as its longer side."""
-    return max([max(x.shape, default=1) for x in flatten(module).leaves], default=1)
+    """A matrix makes as many entries of each row as its longer side.
+
+    A layer that makes more, as a convolution does, states its `row_entries`.
+    """
+    sides = [max(x.shape, default=1) for x in flatten(module).leaves]
+    return max(sides + [getattr(node, "row_entries", 1) for _, node in walk(module)])
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayflows import ops
 from arrayflows.autodiff import reverse
+from arrayflows.autodiff.convolution import TapeConvolution
 from arrayflows.autodiff.node import Node, record
 from arrayflows.autodiff.replay import record_on_tape, replaying
 from arrayflows.backend import Array, Backend, Program
@@ -102,6 +103,15 @@ class TapeBackend(Backend):
 
     def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
         return record("split", super().split, (x, sizes))  # type: ignore[no-any-return]
+
+    def convolve(
+        self,
+        weight: Array,
+        images: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        return TapeConvolution(self)(weight, images, bias, activation)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return record(

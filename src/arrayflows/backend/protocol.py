@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from arrayflows.backend.convolution import ProductConvolution
 from arrayflows.backend.group import Group
 from arrayflows.backend.rows import join_blocks, map_chunks
 
@@ -249,6 +250,20 @@ class Backend(ABC):
         """Compute `weight @ columns + bias[:, None]`, then any elementwise activation."""
         result = weight @ columns + bias[:, None]
         return activation(result) if activation else result
+
+    def convolve(
+        self,
+        weight: Array,
+        images: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """Cross-correlate with zero padding, add the bias, and apply any activation.
+
+        A weight of shape (outputs, size, size, inputs), for an odd size, maps images
+        of shape (count, height, width, inputs) to (count, height, width, outputs).
+        """
+        return ProductConvolution(self)(weight, images, bias, activation)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         """Reorder the first axis."""
