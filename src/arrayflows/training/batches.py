@@ -62,9 +62,10 @@ class Batches:
     def _stored(self, rows: Rows) -> Rows:
         if rows.weights is not None:
             rows = rows._replace(weights=rows.weights / self._unit)
-        return rows.map(
+        cast = rows._replace(x=None).map(
             lambda part: transfer(part, *self._store, self._data.form.dtype)
         )
+        return cast._replace(x=transfer(rows.x, *self._store))  # it may be pixels
 
     def _blocks(self, rng: np.random.Generator) -> Iterator[tuple[Rows, int]]:
         """Regroup a stream into blocks, each with the number of steps that it is for.
@@ -92,6 +93,7 @@ class Batches:
         """Deal shuffled rows round the batches like cards, so all get a fair share."""
         store, device = self._store
         xp, size, length = store.xp, self._size, rows.length
+        dtype = getattr(xp, self._data.form.dtype)
         entries = size * math.prod(rows.x.shape[1:])
         bundle = max(1, min(BUNDLE, BLOCK_ENTRIES // entries))
         order = store.random(seed, device).permutation(length)
@@ -103,7 +105,7 @@ class Batches:
             indices = xp.take(order, xp.where(real, places, first % length))
             x, context, weights = rows.map(partial(_take, indices))
             scale = 1 / self._unit if weights is None else weights
-            bundled = Rows(x, context, xp.astype(real, x.dtype) * scale)
+            bundled = Rows(x, context, xp.astype(real, dtype) * scale)
             columns = [self._unbundle(part, bundle) for part in bundled]
             yield from itertools.islice(zip(*columns, strict=True), steps - first)
 

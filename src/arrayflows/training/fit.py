@@ -10,12 +10,15 @@ from arrayflows.backend import Array
 from arrayflows.backend.group import Group
 from arrayflows.distributions.base import Distribution
 from arrayflows.placement import home_of
-from arrayflows.training.batches import Batches
+from arrayflows.training.batches import Batches, Source
+from arrayflows.training.calibration import calibrate
 from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_alike
+from arrayflows.training.data import Data
 from arrayflows.training.frames import with_names
 from arrayflows.training.history import History
 from arrayflows.training.loop import Loop
 from arrayflows.training.prepare import meet, require_spread, train_and_held_out
+from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
 from arrayflows.training.step import Stepper
 from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
@@ -29,13 +32,14 @@ def fit(
     *,
     context: Any = None,
     weights: Any = None,
-    batch_size: int = 256,
+    batch_size: int | None = None,
     epochs: int | None = None,
-    learning_rate: float | Callable[[int], float] = 3e-3,
-    max_norm: float = 5.0,
-    validation: Any = 0.1,
+    learning_rate: float | Callable[[int], float] | None = None,
+    max_norm: float | None = None,
+    validation: Any = "auto",
     patience: int | None = None,
     time_limit: float | None = None,
+    flip: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     distributed: bool = False,
     seed: int = 0,
@@ -45,6 +49,7 @@ def fit(
 
     Returns a new flow, with the weights that did best on the held-out rows, and a
     `History`. Ctrl-C ends the fit early, and returns the best weights so far.
+    An image flow takes pixels, and has its own defaults for the settings left as None.
 
     Args:
         flow: Any distribution with parameters. One in NumPy moves to its data.
@@ -53,18 +58,21 @@ def fit(
             that can be read many times, or a function that returns an iterator.
         context: Shape `(rows, C)`, for a conditional flow.
         weights: Shape `(rows,)`, not negative. Their scale does not matter.
-        batch_size: Rows in a step, counted over all processes.
+        batch_size: Rows in a step, counted over all processes; 256 for a table.
         epochs: The most passes over the data. By default, enough for about 10,000
             steps, but from 10 to 1,000.
         learning_rate: The peak of a short warm-up and a cosine decay over `epochs`,
-            or a function from the step's number to its rate.
-        max_norm: A longer gradient is scaled down to this length.
+            0.003 for a table. Or a function from the step's number to its rate.
+        max_norm: A longer gradient is scaled down to this length; 5 for a table.
         validation: The fraction of rows to hold out, or held-out data: `x`,
             `(x, context)`, `(x, context, weights)` or batches. With 0, the fit runs
-            for exactly `epochs` and returns the last weights.
+            for exactly `epochs` and returns the last weights. "auto" is a tenth,
+            but no more than a few hundred images.
         patience: Stop after this many epochs without a better held-out loss. By
             default 20, or enough for 200 steps.
-        time_limit: Stop after about this many seconds.
+        time_limit: Stop after about this many seconds. The learning rate decays to
+            zero by then, unless it is a function or there is a checkpoint.
+        flip: Whether to mirror training images left to right at random.
         checkpoint: A file to keep the fit in. The same call then resumes from it.
         distributed: Whether to train on all devices and processes of the framework.
             Each process passes its own shard, and all return the same flow.
@@ -77,23 +85,26 @@ def fit(
     True
     """
     started, given = time.monotonic(), Rows(x, context, weights)
-    batch_size, seed = (
-        checks.count(batch_size, "batch_size"),
-        checks.count(seed, "seed", 0),
-    )
     flow, form = meet(flow, given)
+    recipe, seed = recipe_of(flow, flip), checks.count(seed, "seed", 0)
+    batch_size = checks.count(_either(batch_size, recipe.batch_size), "batch_size")
+    max_norm = positive(_either(max_norm, recipe.max_norm), "max_norm")
     backend, device = home_of(flow)
     group = backend.group(device) if distributed else Group(backend)
     with group.together():
-        train, held = train_and_held_out(given, validation, form, seed)
+        train, held = train_and_held_out(given, validation, form, recipe, seed)
     require_spread(train, group)
 
-    batches = Batches(train, batch_size, seed, device, group)
+    def source(data: Data) -> Source:
+        dealt = Batches(data, batch_size, seed, device, group)
+        return recipe.source(dealt, backend, (seed, group.rank), data is train)
+
+    batches = source(train)
     stopping = Stopping.of(epochs, patience, batches.steps)
+    learning_rate = _either(learning_rate, recipe.learning_rate)
     rate = schedule(learning_rate, stopping.epochs * batches.steps)
     # Names are left out of training, so that one compiled step serves all tables.
-    unnamed, max_norm = with_names(flow, None, None), positive(max_norm, "max_norm")
-    stepper = Stepper(unnamed, negative_log_likelihood, max_norm, group)
+    unnamed = with_names(flow, None, None)
     settings = [
         batch_size,
         stopping,
@@ -101,6 +112,7 @@ def fit(
         held is None,
         rate(0),
         rate(batches.steps),
+        flip,
     ]
     if group.size > 1:
         require_alike(
@@ -108,7 +120,8 @@ def fit(
             [flow_digest(flow), form.columns, form.context_columns, *settings],
             "Every process must pass the same flow, columns and settings to fit.",
         )
-    keeper = None
+    start = calibrate(unnamed, batches, group)
+    stepper, keeper = Stepper(start, negative_log_likelihood, max_norm, group), None
     if checkpoint is not None:
         prints = [data.fingerprint() for data in (train, held) if data]
         origin = {
@@ -118,11 +131,16 @@ def fit(
         }
         keeper = Keeper(checkpoint, origin, stepper)
 
-    held_out = Batches(held, batch_size, seed, device, group) if held else None
-    alarm = Alarm(time_limit, started, group)
+    held_out, alarm = held and source(held), Alarm(time_limit, started, group)
+    if checkpoint is None and not callable(learning_rate):
+        rate = alarm.cooled(rate)
     loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
     fitted, history = loop.train(progress)
     return with_names(fitted, form.columns, form.context_columns), history
+
+
+def _either(given: Any, default: Any) -> Any:
+    return default if given is None else given
 
 
 def negative_log_likelihood(

@@ -1,5 +1,6 @@
 """Bringing a flow and its data together, and refusing what cannot be fitted."""
 
+import math
 from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from arrayflows.distributions.base import Distribution
 from arrayflows.placement import adapt, holdings, home_of, working_dtype
 from arrayflows.training.data import Data, as_rows, first_batch, open_data
 from arrayflows.training.frames import names_of, read_table
+from arrayflows.training.recipe import Recipe
 from arrayflows.training.rows import Form, Rows
 
 D = TypeVar("D", bound=Distribution)
@@ -43,10 +45,18 @@ def meet(flow: D, given: Rows) -> tuple[D, Form]:
 
 
 def train_and_held_out(
-    given: Rows, validation: Any, form: Form, seed: int
+    given: Rows, validation: Any, form: Form, recipe: Recipe, seed: int
 ) -> tuple[Data, Data | None]:
     """Open and check the rows to train on, and those to validate on."""
+    form = recipe.form(form)
     train, held = open_data(given, form), None
+    if isinstance(validation, str):
+        if validation != "auto":
+            raise ValueError(
+                f'validation must be "auto", a fraction or data, not {validation!r}.'
+            )
+        many = recipe.held_out < math.inf and train.summary.rows > 10 * recipe.held_out
+        validation = recipe.held_out / train.summary.rows if many else 0.1
     if isinstance(validation, Real):
         if not 0 <= float(validation) < 1:
             raise ValueError(

@@ -139,12 +139,7 @@ class Form:
 
     def clean(self, rows: Rows, start: int = 0) -> Rows:
         """Cast and check rows, numbered from `start`, and drop those of no weight."""
-        x = self._finite(rows.x, "x", start)
-        if self.support != REALS:
-            low, high = self.support.low, self.support.high
-            rule = f"within the flow's support, from {low} to {high}"
-            self._require(self.support.contains(x), x, "x", rule, start)
-        context = rows.context
+        x, context = self._clean_x(rows.x, start), rows.context
         if context is not None:
             context = self._finite(context, "context", start)
         if rows.weights is None:
@@ -154,6 +149,14 @@ class Form:
         self._require(valid, weights, "weights", "finite and not negative", start)
         rows = Rows(x, context, weights)
         return rows if weights.all() else rows.take(np.flatnonzero(weights))
+
+    def _clean_x(self, given: Array, start: int) -> Array:
+        x = self._finite(given, "x", start)
+        if self.support != REALS:
+            low, high = self.support.low, self.support.high
+            rule = f"within the flow's support, from {low} to {high}"
+            self._require(self.support.contains(x), x, "x", rule, start)
+        return x
 
     def _finite(self, given: Array, name: str, start: int) -> Array:
         if isinstance(given, np.ndarray):

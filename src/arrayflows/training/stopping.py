@@ -18,6 +18,8 @@ from arrayflows.training.history import History
 
 # Several processes ask each other whether to stop once in this many steps.
 POLL_STEPS = 32
+# The learning rate falls to zero over this last share of a time limit.
+COOLING = 0.7
 
 
 def positive(value: Any, name: str) -> float:
@@ -73,19 +75,24 @@ class Alarm:
     def __init__(self, time_limit: float | None, started: float, group: Group) -> None:
         unlimited = time_limit is None or time_limit == math.inf
         seconds = math.inf if unlimited else positive(time_limit, "time_limit")
-        self._deadline, self._group = started + seconds, group
-        self._interrupted, self._calls = False, 0
+        self._started, self._seconds, self._group = started, seconds, group
+        self._interrupted, self._calls, self._spent = False, 0, 0.0
 
     def reason(self) -> str:
         """After a step: why the fit must end now, or nothing."""
-        late, interrupted = time.monotonic() > self._deadline, False
+        spent, interrupted = (time.monotonic() - self._started) / self._seconds, False
         if self._group.size > 1:
             self._calls += 1
             if self._calls % POLL_STEPS:
                 return ""
-            votes = self._group.gather([late, self._interrupted])
-            late, interrupted = map(any, votes.T)
-        return "interrupted" if interrupted else "time_limit" if late else ""
+            votes = self._group.gather([spent, self._interrupted])
+            spent, interrupted = votes.max(axis=0).tolist()
+        self._spent = spent
+        return "interrupted" if interrupted else "time_limit" if spent > 1 else ""
+
+    def cooled(self, rate: Callable[[int], float]) -> Callable[[int], float]:
+        """A schedule that ends with the time limit, alike in every process."""
+        return lambda step: rate(step) * min(1, (1 - self._spent) / COOLING)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
