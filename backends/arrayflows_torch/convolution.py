@@ -1,0 +1,23 @@
+"""torch's own convolution, with the channels innermost in memory."""
+
+from collections.abc import Callable
+
+import torch
+
+from arrayflows.backend import Array
+
+
+def convolve(
+    weight: Array,
+    images: Array,
+    bias: Array,
+    activation: Callable[[Array], Array] | None,
+) -> Array:
+    """Carry out `Backend.convolve`."""
+    result = torch.nn.functional.conv2d(
+        images.contiguous().permute(0, 3, 1, 2),
+        weight.permute(0, 3, 1, 2),
+        bias,
+        padding=weight.shape[1] // 2,
+    ).permute(0, 2, 3, 1)
+    return activation(result) if activation else result
