@@ -4,11 +4,17 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import flows, frameworks, memory, parts, report, tables
+from . import flows, frameworks, images, memory, parts, report, tables
 from .cases import WORK, Shape
 from .contenders import BACKENDS, PEERS
 
-SUITES = {"flows": flows, "parts": parts, "memory": memory, "tables": tables}
+SUITES = {
+    "flows": flows,
+    "parts": parts,
+    "memory": memory,
+    "tables": tables,
+    "images": images,
+}
 
 
 def positive(text: str) -> int:
@@ -53,6 +59,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add = suites["tables"].add_argument
     add("folder", type=Path, help="holds .npz files with the arrays train and test")
     add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
+
+    add = suites["images"].add_argument
+    add("files", nargs="+", type=Path, help=".npz files with uint8 train and test")
+    add("--device", choices=list(BACKENDS), default="cpu")
+    add("--only", nargs="+", choices=[*frameworks.NAMES, "normflows"])
+    add("--rounds", type=positive, default=3, help="timed turns for each contender")
+    add("--seconds", type=positive, help="train for so long, and score the test images")
 
     if not arguments or arguments[0] not in {*SUITES, "-h", "--help"}:
         arguments = ["flows", *arguments]
