@@ -1,6 +1,7 @@
 """Invertible maps."""
 
 from arrayflows.bijections import masks
+from arrayflows.bijections.autoregressive import Autoregressive
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.chain import Chain
 from arrayflows.bijections.conditioner import Conditioner
@@ -31,6 +32,7 @@ from arrayflows.bijections.wrappers import Partial, invert
 
 __all__ = [
     "Affine",
+    "Autoregressive",
     "BetaStretch",
     "Bijection",
     "BoundedAffine",

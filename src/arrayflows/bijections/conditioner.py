@@ -2,33 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, Shape, backend_of, is_array
+from arrayflows.backend import Array, is_array
 from arrayflows.bijections.base import Bijection
+from arrayflows.bijections.predicted import fill, with_slots
 from arrayflows.context import context_size_of
 from arrayflows.networks import MLP
-from arrayflows.params import Const, parameters
 from arrayflows.placement import adapt, home_of
-from arrayflows.tree import Module, substitute
-
-
-class Predicted(Module):
-    """Stands in a transformer for a parameter that a network supplies.
-
-    Attributes:
-        start: The first of the network's outputs, for each feature, that is its own.
-        shape: Its shape for one feature.
-        offset: Its value when the network gives zeros, unless that is zero.
-    """
-
-    start: int
-    shape: Shape
-    offset: Array | None
+from arrayflows.tree import Module
 
 
 class Conditioner(Module):
@@ -61,19 +46,8 @@ class Conditioner(Module):
     ) -> None:
         if not callable(network):
             raise TypeError(f"network must be callable, not {network!r}.")
-        changed, slots, size = checks.count(changed, "changed", least=0), {}, 0
-        predicted = _predicted(transformer, predict)
-        _check_one_number(transformer, predicted, changed)
-        for path, value in predicted.items():
-            backend = backend_of(value)
-            zero = not backend.is_traced([value]) and not backend.to_numpy(value).any()
-            offset = None if zero else Const(value)
-            slots[path] = Predicted(size, tuple(value.shape), offset)
-            size += math.prod(value.shape)
-        self.network, self.changed, self.size = network, changed, size
-        self.transformer = substitute(
-            transformer, lambda path, node: slots.get(path, node)
-        )
+        self.network, self.changed = network, checks.count(changed, "changed", least=0)
+        self.transformer, self.size = with_slots(transformer, predict, (self.changed,))
         if isinstance(network, MLP):
             self._check_outputs(network.outputs)
 
@@ -96,9 +70,7 @@ class Conditioner(Module):
         """
         kept = int(np.count_nonzero(mask))
         changed = int(np.size(mask)) - kept
-        size = sum(
-            math.prod(x.shape) for x in _predicted(transformer, predict).values()
-        )
+        _, size = with_slots(transformer, predict, (changed,))
         network = MLP(
             kept,
             size * changed,
@@ -148,52 +120,6 @@ class Conditioner(Module):
         rows = math.prod(batch)
         # Mixed precision may shorten a network's output, but never a transformer's.
         output = ops.reshape(ops.astype(output, kept.dtype), (rows, output.shape[-1]))
-        # An MLP's output has its rows innermost in memory, and these are all views.
+        # An MLP's output has its rows innermost in memory, so this is a view.
         table = xp.reshape(output.mT, (self.size, self.changed, rows))
-
-        def fill(_: str, node: Any) -> Any:
-            if not isinstance(node, Predicted):
-                return node
-            stop = node.start + math.prod(node.shape)
-            part = (
-                table
-                if stop - node.start == self.size
-                else table[node.start : stop, ...]
-            )
-            part = xp.permute_dims(part, (2, 1, 0))
-            part = ops.reshape(part, (*batch, self.changed, *node.shape))
-            return part if node.offset is None else part + node.offset
-
-        return substitute(self.transformer, fill)
-
-
-def _predicted(transformer: Bijection, paths: Iterable[str] | None) -> dict[str, Array]:
-    if not isinstance(transformer, Bijection) or transformer.event_ndims:
-        raise TypeError(f"transformer must be a scalar bijection, not {transformer!r}.")
-    trainable = parameters(transformer)
-    paths = list(trainable if paths is None else paths)
-    if not paths or not set(paths) <= set(trainable):
-        raise ValueError(
-            f"predict must name some of the transformer's trainable parameters, "
-            f"{list(trainable)}, but names {paths}."
-        )
-    return {path: trainable[path] for path in paths}
-
-
-def _check_one_number(
-    transformer: Bijection, predicted: dict[str, Array], changed: int
-) -> None:
-    """With its predicted parameters for each feature, it must fit the features."""
-    for_each = {
-        path: ops.broadcast_to(value, (changed, *value.shape))
-        for path, value in predicted.items()
-    }
-    filled = substitute(transformer, lambda path, node: for_each.get(path, node))
-    with suppress(ValueError):
-        if filled.forward_shape((changed,)) == (changed,):
-            return
-    shapes = {path: tuple(x.shape) for path, x in parameters(transformer).items()}
-    raise ValueError(
-        f"The predicted parameters of transformer must be those of one number, and "
-        f"the others must broadcast to ({changed},), but their shapes are {shapes}."
-    )
+        return fill(self.transformer, table, batch)

@@ -14,6 +14,7 @@ from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import apply, conform
 from arrayflows.bijections.conditioner import Conditioner
 from arrayflows.bijections.intervals import overall
+from arrayflows.bijections.predicted import stated
 from arrayflows.context import batch_before, context_size_of, spread
 from arrayflows.domains import REALS, Interval
 from arrayflows.params import predicting
@@ -144,10 +145,7 @@ class Coupling(Bijection):
         return self.image(REALS)
 
     def _beside(self, kept: Interval, side: str) -> Interval:
-        """Only what the transformer's class states holds for all its parameters."""
-        transformer = getattr(self.conditioner, "transformer", None)
-        stated = getattr(type(transformer), side, None)
-        changed = stated if isinstance(stated, Interval) else REALS
+        changed = stated(getattr(self.conditioner, "transformer", None), side)
         return overall(kept).hull(changed) if self._kept else changed
 
     def forward_shape(self, shape: Shape) -> Shape:

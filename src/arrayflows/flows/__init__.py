@@ -1,7 +1,8 @@
 """Ready-made flows."""
 
+from arrayflows.flows.autoregressive import IAF, MAF
 from arrayflows.flows.coupling import NICE, NSF, RealNVP
 from arrayflows.flows.density import estimate_density
 from arrayflows.flows.flow import Flow
 
-__all__ = ["NICE", "NSF", "Flow", "RealNVP", "estimate_density"]
+__all__ = ["IAF", "MAF", "NICE", "NSF", "Flow", "RealNVP", "estimate_density"]

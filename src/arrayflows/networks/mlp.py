@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +20,18 @@ class Dense(Module):
 
     weight: Array
     bias: Array
+
+    @classmethod
+    def random(
+        cls, inputs: int, outputs: int, rng: Any, backend: Any, zero: bool = False
+    ) -> Self:
+        """Draw uniformly within ±1/√inputs from a NumPy generator, or give zeros."""
+        limit = 0 if zero else 1 / math.sqrt(max(inputs, 1))
+        arrays = [
+            rng.uniform(-limit, limit, shape).astype(np.float32)
+            for shape in ((outputs, inputs), (outputs,))
+        ]
+        return cls(*map(get_backend(backend).asarray, arrays))
 
     def __call__(
         self, columns: Array, activation: Callable[[Array], Array] | None = None
@@ -65,17 +77,13 @@ class MLP(Module):
             *checks.counts(hidden, "hidden"),
             checks.count(outputs, "outputs", least=0),
         )
-        rng, asarray = np.random.default_rng(seed), get_backend(backend).asarray
-        layers = []
-        for depth, (fan_in, fan_out) in enumerate(pairwise(widths)):
-            silent = zero_output and depth == len(widths) - 2
-            limit = 0 if silent else 1 / math.sqrt(max(fan_in, 1))
-            shapes = (fan_out, fan_in), (fan_out,)
-            arrays = [
-                rng.uniform(-limit, limit, shape).astype(np.float32) for shape in shapes
+        rng, last = np.random.default_rng(seed), len(widths) - 2
+        self.layers = tuple(
+            [
+                Dense.random(fan_in, fan_out, rng, backend, zero_output and i == last)
+                for i, (fan_in, fan_out) in enumerate(pairwise(widths))
             ]
-            layers.append(Dense(*map(asarray, arrays)))
-        self.layers = tuple(layers)
+        )
 
     @property
     def inputs(self) -> int:
@@ -89,27 +97,39 @@ class MLP(Module):
 
     def __call__(self, x: Any, context: Any = None) -> Array:
         """Apply the network to `x`, and to a context of shape `(..., context)`."""
-        self, x, context = bring_together(self, x, context)
-        if x.shape[-1:] != (self.inputs,):
-            raise ValueError(
-                f"x must have shape (..., {self.inputs}), not {tuple(x.shape)}."
-            )
-        context = check_context(self, context)
-        batch = joint_batch(tuple(x.shape[:-1]), context)
-        x = ops.broadcast_to(x, (*batch, self.inputs))
-        return self.apply_rows(x, spread(context, batch))
+        self, x, context = checked_inputs(self, x, context)
+        return self.apply_rows(x, context)
 
     def apply_rows(self, x: Array, context: Array | None = None) -> Array:
         """Apply the network to inputs that are already checked and placed.
 
         It works on columns, so that the rows of its output are innermost in memory.
         """
-        xp, batch = ops.namespace(x), tuple(x.shape[:-1])
-        columns, activation = ops.columns(x), ACTIVATIONS[self.activation]
-        if context is not None:
-            columns = xp.concat([columns, ops.columns(context)], axis=0)
+        columns, activation = as_columns(x, context), ACTIVATIONS[self.activation]
         *inner, last = self.layers
         for layer in inner:
             columns = layer(columns, activation)
         columns = last(columns)
-        return ops.reshape(columns.mT, (*batch, columns.shape[0]))
+        return ops.reshape(columns.mT, (*x.shape[:-1], columns.shape[0]))
+
+
+def checked_inputs(network: Any, x: Any, context: Any) -> tuple[Any, Array, Array]:
+    """Bring a network and its inputs together, check them, and give them one batch."""
+    network, x, context = bring_together(network, x, context)
+    if x.shape[-1:] != (network.inputs,):
+        raise ValueError(
+            f"x must have shape (..., {network.inputs}), not {tuple(x.shape)}."
+        )
+    context = check_context(network, context)
+    batch = joint_batch(tuple(x.shape[:-1]), context)
+    return (
+        network,
+        ops.broadcast_to(x, (*batch, network.inputs)),
+        spread(context, batch),
+    )
+
+
+def as_columns(*parts: Array | None) -> Array:
+    """Join the vectors of those parts that are given, as the columns of one matrix."""
+    columns = [ops.columns(part) for part in parts if part is not None]
+    return ops.namespace(columns[0]).concat(columns) if columns[1:] else columns[0]

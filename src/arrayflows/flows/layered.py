@@ -1,0 +1,79 @@
+"""What the ready-made flows for tables share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arrayflows import checks
+from arrayflows.backend import get_backend, use_backend
+from arrayflows.bijections.base import Bijection
+from arrayflows.bijections.chain import Chain
+from arrayflows.bijections.linear import LULinear
+from arrayflows.bijections.scalar import Affine
+from arrayflows.distributions.base import Distribution
+from arrayflows.distributions.product import Repeat
+from arrayflows.distributions.scalar import Normal
+from arrayflows.flows.flow import Flow
+from arrayflows.params import Const
+
+
+class LayeredFlow(Flow):
+    """Layers with MLP conditioners, then a learned shift and scale.
+
+    A new flow is the identity, so it has exactly the density of its base. A subclass
+    gives `layer(index, features, context, hidden=, activation=, seed=)`.
+    """
+
+    def __init__(
+        self,
+        layer: Callable[..., Bijection],
+        /,
+        features: int,
+        context: int = 0,
+        *,
+        layers: int = 5,
+        hidden: Sequence[int] = (64, 64),
+        activation: str = "relu",
+        linear: bool = False,
+        base: Distribution | None = None,
+        seed: int = 0,
+        backend: Any = None,
+        device: Any = None,
+        dtype: Any = "float32",
+    ) -> None:
+        """Build the flow.
+
+        Args:
+            features: The width of a row.
+            context: The width of its context.
+            layers: The number of coupling or autoregressive layers.
+            hidden: The widths of each conditioner's hidden layers.
+            activation: "relu", "silu", "gelu", "tanh", "softplus" or "elu".
+            linear: Whether to put a learned linear map between layers.
+            base: A distribution of one number or of a row; standard normal by default.
+            seed: For the initial weights, which are the same on every backend.
+            backend, device, dtype: Where the flow lives, and its floating type.
+        """
+        features = checks.count(features, "features")
+        rng = np.random.default_rng(checks.count(seed, "seed", least=0))
+        network = {"hidden": hidden, "activation": activation, "seed": rng}
+        steps: list[Bijection] = []
+        with use_backend("numpy"):
+            for index in range(checks.count(layers, "layers")):
+                if linear and index:
+                    steps.append(LULinear(features))
+                steps.append(layer(index, features, context, **network))
+            steps.append(Affine((features,), (features,)))
+        if base is None:
+            base = Normal(Const(np.zeros(features)), Const(np.ones(features)))
+        elif not isinstance(base, Distribution):
+            raise TypeError(f"base must be a Distribution, not {type(base).__name__}.")
+        elif not base.batch_shape + base.event_shape:
+            base = Repeat(base, features)
+        backend = get_backend(backend)
+        device = backend.devices()[0] if device is None else device
+        super().__init__(
+            base.to(backend, device=device, dtype=dtype),
+            Chain(steps).to(backend, device=device, dtype=dtype),
+        )
