@@ -61,7 +61,7 @@ class JaxBackend(Backend):
         return _device_name(x.sharding)
 
     def has_float64(self) -> bool:
-        return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+        return bool(jax.enable_x64.value)
 
     def constant(self, values: tuple[int, ...], like: Array) -> Array:
         return np.asarray(values)
@@ -75,7 +75,7 @@ class JaxBackend(Backend):
     def value_and_grad(
         self, function: Callable[[list[Array]], Array], arrays: list[Array]
     ) -> tuple[Array, list[Array]]:
-        return jax.value_and_grad(function)(arrays)  # type: ignore[no-any-return]
+        return jax.value_and_grad(function)(arrays)
 
     def adam(
         self,

@@ -92,7 +92,7 @@ def _suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
         and fixed
         and operands[0].shape == shape
         and _rows(shape) >= host.LANES
-        and not jax.config.jax_disable_jit
+        and not jax.config.values["jax_disable_jit"]
     )
 
 

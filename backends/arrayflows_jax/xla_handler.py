@@ -35,7 +35,7 @@ def compile_handler(kernel: Kernel, shared: Sequence[bool], lanes: int) -> Any:
 
     @numba.cfunc(types.int64(types.int64))
     def handler(frame: int) -> int:
-        respond(frame)
+        respond(frame)  # type: ignore[call-arg]
         return 0  # a null error
 
     return handler

@@ -44,7 +44,9 @@ class NumpyBackend(TapeBackend):
     """Gradients from the tape, kernels from numba, and threads over chunks of rows."""
 
     name, version = "numpy", np.__version__
-    native, node, xp = np, NumpyNode, NumpyNode.xp
+    native = np
+    node = NumpyNode
+    xp = NumpyNode.xp
     array_types = (np.ndarray, np.generic, NumpyNode)
 
     def __init__(self) -> None:
@@ -59,16 +61,12 @@ class NumpyBackend(TapeBackend):
         return np.asarray(x)
 
     def random(self, rng: Any, device: str | None) -> Random:
-        if rng is None:
-            rng = np.random.get_bit_generator()  # the one that np.random.seed sets
-        elif not isinstance(
-            rng, Integral | np.random.Generator | np.random.RandomState
-        ):
+        if rng is None or isinstance(rng, np.random.RandomState):
+            rng = (rng or np.random).randint(2**32, size=4, dtype=np.uint32)
+        elif not isinstance(rng, Integral | np.random.Generator):
             raise TypeError(
                 f"rng must be an integer or a NumPy generator, not {rng!r}."
             )
-        elif isinstance(rng, np.random.RandomState):
-            rng = rng.randint(2**32, size=4, dtype=np.uint32)
         return NumpyRandom(np.random.default_rng(rng))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -98,13 +96,13 @@ class NumpyBackend(TapeBackend):
         if kernels.AVAILABLE and (
             fused := fuse(kernels.Launcher, function, operands, stacked, options)
         ):
-            return record("fused", fused, tuple(operands))  # type: ignore[no-any-return]
+            return record("fused", fused, tuple(operands))
         return super().elementwise(function, operands, stacked, options)
 
     def special(self, name: str) -> Callable[[Array], Array]:
         from scipy import special  # slow to import, and seldom needed
 
-        return getattr(special, name)  # type: ignore[no-any-return]
+        return getattr(special, name)
 
     def solve_triangular(self, matrix: Array, columns: Array, lower: bool) -> Array:
         return record("solve_triangular", _solve_triangular, (matrix, columns, lower))

@@ -67,7 +67,7 @@ def share(task: Callable[[int], None], items: range, threads: int) -> None:
 
 @contextmanager
 def all_cores() -> Iterator[bool]:
-    """Whether this caller may spread out. Thread limits are process-wide, so one may."""
+    """Whether this caller may use them. Limits are process-wide, so only one may."""
     lock = _busy
     free = lock.acquire(blocking=False)
     try:

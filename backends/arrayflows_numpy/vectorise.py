@@ -69,9 +69,9 @@ def compile_loop(
 
         return types.void(inputs, outputs), generate
 
-    @numba.njit(nogil=True, no_cfunc_wrapper=True)
+    @numba.njit(nogil=True)
     def loop(inputs: Any, outputs: Any) -> None:
-        run(inputs, outputs)
+        run(inputs, outputs)  # type: ignore[call-arg]
 
     array = types.Array(getattr(types, kernel.dtype), 3, "A", readonly=True)
     signature = [types.UniTuple(array, len(x)) for x in (kernel.inputs, kernel.outputs)]

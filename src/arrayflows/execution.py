@@ -33,7 +33,7 @@ def run(
     *arrays, context = inputs
     backend, ndim = backend_of(arrays[0]), len(rows or ())
     leaves, structure = flatten(module)
-    present = arrays if context is None else inputs
+    present = [x for x in inputs if x is not None]
     if rows is None or structure.opaque or backend.is_traced([*present, *leaves]):
         context = _across_rows(context, rows or ())
         return backend.call(function, module, *arrays, context, *options)

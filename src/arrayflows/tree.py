@@ -207,12 +207,12 @@ def substitute(node: T, replace: Callable[[str, Any], Any], path: str = "") -> T
     new = replace(path, node)
     contents = children(node)
     if new is not node or contents is None:
-        return new  # type: ignore[no-any-return]
+        return new
     rebuilt = {
         key: substitute(child, replace, f"{path}.{key}" if path else str(key))
         for key, child in contents.items()
     }
-    return assemble(type(node), rebuilt)  # type: ignore[no-any-return]
+    return assemble(type(node), rebuilt)
 
 
 def map_arrays(node: T, function: Callable[[Array], Any]) -> T:

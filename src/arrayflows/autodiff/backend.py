@@ -33,7 +33,7 @@ class TapeBackend(Backend):
     def value_and_grad(
         self, function: Callable[[list[Array]], Array], arrays: list[Array]
     ) -> tuple[Array, list[Array]]:
-        return self.call(reverse.value_and_grad, self.node, function, arrays)  # type: ignore[no-any-return]
+        return self.call(reverse.value_and_grad, self.node, function, arrays)
 
     def adam(
         self,
@@ -102,7 +102,7 @@ class TapeBackend(Backend):
         return activation(result) if activation else result
 
     def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
-        return record("split", super().split, (x, sizes))  # type: ignore[no-any-return]
+        return record("split", super().split, (x, sizes))
 
     def convolve(
         self,

@@ -49,7 +49,7 @@ def straight_line(
     names = [text(x) if isinstance(x, Node) else f"_{i}" for i, x in enumerate(inputs)]
     body = "".join(f"\n    {line}" for line in reversed(lines))
     exec(f"def replay({', '.join(names)}):{body}", scope)
-    return scope.pop("replay")  # type: ignore[no-any-return]
+    return scope.pop("replay")
 
 
 def replaying(

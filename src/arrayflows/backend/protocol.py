@@ -172,7 +172,7 @@ class Backend(ABC):
     def join_rows(
         self, blocks: Iterable[tuple[Array, ...]], rows: int
     ) -> tuple[Array, ...]:
-        """Concatenate tuples of arrays, of `rows` rows in all, holding one at a time."""
+        """Concatenate blocks of `rows` rows in all, holding one at a time."""
         return join_blocks(self.xp, blocks, rows)
 
     def elementwise(
@@ -247,7 +247,7 @@ class Backend(ABC):
         bias: Array,
         activation: Callable[[Array], Array] | None = None,
     ) -> Array:
-        """Compute `weight @ columns + bias[:, None]`, then any elementwise activation."""
+        """Compute `weight @ columns + bias[:, None]`, then any activation."""
         result = weight @ columns + bias[:, None]
         return activation(result) if activation else result
 
@@ -270,7 +270,7 @@ class Backend(ABC):
         return self.xp.take(x, self.constant(order, x), axis=0)
 
     def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
-        """Cut the whole first axis into parts. Slices would have a costlier gradient."""
+        """Cut the first axis into parts. Slices would have a costlier gradient."""
         return [x[a:b, ...] for a, b in pairwise(accumulate(sizes, initial=0))]
 
     def relu(self, x: Array) -> Array:

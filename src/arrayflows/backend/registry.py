@@ -97,10 +97,14 @@ def backend_of(x: Array) -> Backend:
     # Plugins are loaded only until one claims the array, so try the likely first.
     likely: Callable[[str], bool] = cls.__module__.startswith
     for name in sorted(plugins(), key=lambda n: (n not in _by_name, not likely(n))):
-        with suppress(() if likely(name) else ImportError):
+        try:
             backend = get_backend(name)
-            if isinstance(x, backend.array_types):
-                return _by_type.setdefault(cls, backend)
+        except ImportError:
+            if likely(name):
+                raise
+            continue
+        if isinstance(x, backend.array_types):
+            return _by_type.setdefault(cls, backend)
     raise TypeError(
         f"No backend handles arrays of type {cls.__module__}.{cls.__name__}."
     )

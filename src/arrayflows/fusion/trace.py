@@ -125,10 +125,11 @@ def trace(
 def _gradients(inputs: Any, outputs: Any, seeds: Any) -> tuple[Any, ...]:
     flat = [node for group in inputs for node in scalars(group)]
     found = dict(zip(flat, sweep(outputs, seeds, flat), strict=True))
-    return map_nodes(inputs, lambda node: 0.0 if found[node] is None else found[node])  # type: ignore[no-any-return]
+    return map_nodes(inputs, lambda node: 0.0 if found[node] is None else found[node])
 
 
 Launcher = Callable[[Kernel], Callable[..., tuple[Array, ...]]]
+Signature = tuple[Callable[..., Any], tuple[int | None, ...], tuple[Any, ...], str]
 
 
 class Fused:
@@ -139,7 +140,9 @@ class Fused:
         signature: The arguments of `trace`.
     """
 
-    def __init__(self, launcher: Launcher, kernel: Kernel, *signature: Any) -> None:
+    def __init__(
+        self, launcher: Launcher, kernel: Kernel, signature: Signature
+    ) -> None:
         self._launcher, self._signature = launcher, signature
         self._forward, self.results = launcher(kernel), len(kernel.outputs)
 
@@ -182,10 +185,10 @@ def fuse(
         return None
     pairs = zip(operands, stacked, strict=True)
     sizes = tuple([x.shape[-1] if split else None for x, split in pairs])
-    return _fused(launcher, function, sizes, options, dtype)
+    return _fused(launcher, (function, sizes, options, dtype))
 
 
 @lru_cache(maxsize=256)
-def _fused(launcher: Launcher, *signature: Any) -> Fused | None:
+def _fused(launcher: Launcher, signature: Signature) -> Fused | None:
     kernel = trace(*signature)
-    return kernel and Fused(launcher, kernel, *signature)
+    return None if kernel is None else Fused(launcher, kernel, signature)
