@@ -65,6 +65,7 @@ BIJECTIONS = {
     "BetaStretch": Entry(lambda: af.BetaStretch((3,))),
     "RationalQuadraticSpline": Entry(lambda: af.RationalQuadraticSpline((3, 7), -2, 2)),
     "InnerSpline": Entry(lambda: af.InnerSpline((3, 5), -2, 2)),
+    "InnerSpline": Entry(lambda: af.InnerSpline((3, 5), -2, 2)),
     "Constrained": Entry(lambda: af.Scale(af.Constrained((3,), af.Softplus()))),
     "Reshape": Entry(lambda: af.Reshape((2, 3), (6,)), (2, 3)),
     "ExpandDims": Entry(lambda: af.ExpandDims(-2)),
@@ -79,6 +80,9 @@ BIJECTIONS = {
     "Coupling": Entry(conditional),
     "Coupling-function": Entry(
         lambda: af.Coupling([1, 0, 0], lambda a: af.Shift(a * a))
+    ),
+    "Autoregressive": Entry(
+        lambda: af.Autoregressive(3, af.Affine(), 2, hidden=(4,), order=[2, 0, 1])
     ),
     "Chain": Entry(lambda: af.Chain([af.Scale(2.0), conditional(), af.LULinear(3)])),
     "Inverse": Entry(lambda: af.Chain([conditional(), af.Scale(SIGNED)]).invert()),
@@ -98,6 +102,8 @@ DISTRIBUTIONS = {
     "Transformed": Entry(lambda: af.Transformed(normal(), conditional())),
     "Flow": Entry(lambda: af.Flow(normal(), af.LULinear(3))),
     "NSF": Entry(lambda: af.NSF(3, context=2, bins=2, **SMALL)),
+    "MAF": Entry(lambda: af.MAF(3, context=2, **SMALL)),
+    "IAF": Entry(lambda: af.IAF(3, layers=1, hidden=(2,))),
     "RealNVP": Entry(lambda: af.RealNVP(3, linear=True, **SMALL)),
     "NICE": Entry(lambda: af.NICE(3, activation="silu", **SMALL)),
 }
