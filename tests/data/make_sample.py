@@ -59,6 +59,8 @@ def models():
         "mixture": af.Repeat(af.Mixture(numbers, [1, 2, 3]), 2),
         "NSF": af.NSF(2, 1, bins=3, linear=True, **small),
         "RealNVP": af.RealNVP(2, base=af.Independent(af.Logistic((2,))), **small),
+        "MAF": af.MAF(2, 1, **small),
+        "IAF": af.IAF(2, **small),
         "NICE": inner,
         "standardised": Standardised(inner.bijection, units, None)(inner.base),
     }
