@@ -64,9 +64,7 @@ class NumpyBackend(TapeBackend):
         if rng is None or isinstance(rng, np.random.RandomState):
             rng = (rng or np.random).randint(2**32, size=4, dtype=np.uint32)
         elif not isinstance(rng, Integral | np.random.Generator):
-            raise TypeError(
-                f"rng must be an integer or a NumPy generator, not {rng!r}."
-            )
+            raise TypeError(f"rng must be a seed or a NumPy generator, not {rng!r}.")
         return NumpyRandom(np.random.default_rng(rng))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:

@@ -65,7 +65,6 @@ BIJECTIONS = {
     "BetaStretch": Entry(lambda: af.BetaStretch((3,))),
     "RationalQuadraticSpline": Entry(lambda: af.RationalQuadraticSpline((3, 7), -2, 2)),
     "InnerSpline": Entry(lambda: af.InnerSpline((3, 5), -2, 2)),
-    "InnerSpline": Entry(lambda: af.InnerSpline((3, 5), -2, 2)),
     "Constrained": Entry(lambda: af.Scale(af.Constrained((3,), af.Softplus()))),
     "Reshape": Entry(lambda: af.Reshape((2, 3), (6,)), (2, 3)),
     "ExpandDims": Entry(lambda: af.ExpandDims(-2)),
