@@ -12,8 +12,9 @@ from arrayflows.bijections.base import Bijection
 from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import REALS, Interval
 from arrayflows.execution import line_up, run
+from arrayflows.frames import Names, names_of, read_table
 from arrayflows.placement import adapt, as_array, bring_together, holdings, home_of
-from arrayflows.tree import Module, derived
+from arrayflows.tree import Module, derived, walk
 
 if TYPE_CHECKING:
     from arrayflows.distributions.transformed import Transformed
@@ -64,6 +65,23 @@ class Distribution(Module):
         """The floating type that inputs are cast to, or None to follow theirs."""
         return None
 
+    @derived
+    def columns(self) -> Names:
+        """The names by which a data frame is matched: by default, those of the parts."""
+        return names_within(self, "columns")
+
+    @derived
+    def context_columns(self) -> Names:
+        """Likewise, for a context."""
+        return names_within(self, "context_columns")
+
+    def embed(self, context: Array | None) -> tuple["Distribution", Array | None]:
+        """Do the work on a context alone, before it is repeated for every point.
+
+        Returns a distribution and a context that together stand for these.
+        """
+        return self, context
+
     def log_density(self, x: Array, context: Array | None) -> Array:
         """The log-density at any finite `x` of shape `(*sample, *batch, *event)`.
 
@@ -104,6 +122,7 @@ class Distribution(Module):
 
         It is −inf outside the support, and NaN only where the input holds NaN.
         """
+        x, context = _by_name(self, x, "x"), _by_name(self, context, "context")
         self, x, context = bring_together(self, x, context, self.fixed_dtype)
         context, event = check_context(self, context), self.event_shape
         if event == (1,) and x.ndim <= 1 and x.shape != event:
@@ -122,6 +141,7 @@ class Distribution(Module):
                 f"batch shape {self.batch_shape} before the event shape {event}."
             ) from None
         batch = joint_batch(batch, context)
+        self, context = self.embed(context)
         rows = self._rows(batch)
         inputs = ops.broadcast_to(x, batch + event), line_up(context, batch, rows)
         return run(_log_prob, self, inputs, rows)[0]
@@ -152,7 +172,8 @@ class Distribution(Module):
         shape = checks.counts(
             (shape,) if isinstance(shape, Integral) else shape, "shape", 0
         )
-        context = None if context is None else as_array(context, "context")
+        if context is not None:
+            context = as_array(_by_name(self, context, "context"), "context")
         # A key that is an array is an input too, which a NumPy module follows.
         backend, device = home_of(self, [x for x in (context, rng) if is_array(x)])
         dtype = self.fixed_dtype or holdings(self).dtype
@@ -160,7 +181,7 @@ class Distribution(Module):
         self = adapt(self, backend, device, None if self.fixed_dtype else dtype)
         if context is not None:
             context = transfer(context, backend, device, dtype)
-        context = check_context(self, context)
+        self, context = self.embed(check_context(self, context))
         batch = shape + joint_batch(self.batch_shape, context)
         random = backend.random(rng, device)
 
@@ -181,6 +202,41 @@ class Distribution(Module):
 
     def _rows(self, batch: Shape) -> Shape:
         return batch[: len(batch) - len(self.batch_shape)]
+
+
+def names_within(whole: Distribution, kind: str) -> Names:
+    """The "columns" or "context_columns" that the named parts of `whole` agree on."""
+    nodes = walk(tuple(vars(whole).values()), skip=(Distribution, Bijection))
+    parts = [node for _, node in nodes if isinstance(node, Distribution)]
+    names = sorted({getattr(part, kind) for part in parts} - {None})
+    if len(names) > 1:
+        raise ValueError(
+            f"The parts of a {type(whole).__name__} must have the same {kind}, in the "
+            f"same order, but have {names[0]} and {names[1]}."
+        )
+    return names[0] if names else None
+
+
+def refuse_lost_names(distribution: Distribution, x: Any) -> None:
+    """Raise TypeError for a frame that only a part could have matched by name."""
+    if names_of(x) is None or distribution.columns:
+        return
+    for _, node in walk(distribution, skip=Bijection):
+        if isinstance(node, Distribution) and node.columns:
+            raise TypeError(
+                f"x must be an array, not a data frame: this "
+                f"{type(distribution).__name__} mixes the columns {[*node.columns]} of "
+                "its base, so its own have no names. Pass them in order, as an array."
+            )
+
+
+def _by_name(distribution: Distribution, given: Any, name: str) -> Any:
+    if given is None or is_array(given):
+        return given
+    if name == "x":
+        refuse_lost_names(distribution, given)
+    names = distribution.columns if name == "x" else distribution.context_columns
+    return read_table(given, name, names) if names else given
 
 
 def _log_prob(

@@ -65,7 +65,8 @@ class Mixture(Distribution):
                 f"weights must have shape (..., {count}), one for each component, "
                 f"but has shape {tuple(self.relative_weights.shape)}."
             )
-        _ = self.batch_shape, self.context_size  # raise now if the parts do not fit
+        # Raise now if the parts do not fit.
+        _ = self.batch_shape, self.context_size, self.columns, self.context_columns
 
     @property
     def weights(self) -> Array:

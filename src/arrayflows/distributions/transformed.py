@@ -8,6 +8,7 @@ from arrayflows.bijections.base import Bijection, apply, expose_nan
 from arrayflows.context import joint_context_size
 from arrayflows.distributions.base import Distribution, check_distribution, context_for
 from arrayflows.domains import Interval
+from arrayflows.frames import Names
 from arrayflows.tree import derived
 
 
@@ -79,6 +80,10 @@ class Transformed(Distribution):
     @derived
     def context_size(self) -> int | None:
         return joint_context_size([self.base.context_size, self.bijection.context_size])
+
+    @property
+    def columns(self) -> Names:
+        return None if self.bijection.event_ndims else self.base.columns
 
     def _base_context(self, context: Array | None) -> Array | None:
         return context_for(self.base, context, self._shapes.absorbed)
