@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from . import flows, frameworks, images, memory, parts, report, tables
-from .cases import WORK, Shape
+from .cases import FLOWS, WORK, Shape
 from .contenders import BACKENDS, PEERS
 
 SUITES = {
@@ -38,6 +38,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add = suites["flows"].add_argument
     add("--device", choices=list(BACKENDS), default="cpu")
     add("--shapes", nargs="+", type=Shape.parse, default=[small, large], help=sizes)
+    add("--flow", choices=FLOWS, default=FLOWS[0], help="couplings unless it says")
     add("--bins", type=positive, default=8)
     add("--work", nargs="+", choices=WORK, default=WORK)
     add("--rows", nargs="+", type=positive, help="rows for log_prob and sample")

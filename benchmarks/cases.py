@@ -8,16 +8,18 @@ from typing import Self
 import numpy as np
 
 WORK = ("log_prob", "sample", "step")
+FLOWS = ("spline", "affine", "spline-autoregressive", "affine-autoregressive")
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A spline coupling flow whose conditioners have two hidden ReLU layers."""
+    """One of ``FLOWS``, whose conditioners have two hidden ReLU layers."""
 
     features: int
     hidden: int
     layers: int
     bins: int = 8
+    flow: str = "spline"
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -33,18 +35,36 @@ class Shape:
         return f"{self.features}/{self.hidden}/{self.layers}"
 
     @property
+    def affine(self) -> bool:
+        """Whether the transformers are affine maps, and not splines."""
+        return self.flow.startswith("affine")
+
+    @property
+    def autoregressive(self) -> bool:
+        """Whether the layers are autoregressive, and not couplings."""
+        return self.flow.endswith("autoregressive")
+
+    @property
     def parameters(self) -> range:
         """The parameter counts that a flow of this shape may have.
 
-        Libraries differ in whether they learn a spline's two outer slopes, and in
-        which half gets an odd feature. A few more per feature and layer are allowed.
+        Libraries differ in whether they learn a spline's two outer slopes, in
+        which half gets an odd feature, and in how many masked weights they store. A
+        few more per feature and layer are allowed.
         """
-        fewest = self._count(self.features // 2, 3 * self.bins - 1)
-        most = self._count((self.features + 1) // 2, 3 * self.bins + 1)
-        return range(fewest, most + 4 * self.features * self.layers)
+        least, most = (2, 2) if self.affine else (3 * self.bins - 1, 3 * self.bins + 1)
+        n, half = self.features, self.features // 2
+        if self.autoregressive:
+            ends = self._count(n, n * least // 2), self._count(n, n * most)
+        else:
+            ends = (
+                self._count(n - half, half * least),
+                self._count(half, (n - half) * most),
+            )
+        return range(min(ends), max(ends) + 4 * self.features * self.layers)
 
-    def _count(self, changed: int, each: int) -> int:
-        widths = (self.features - changed, self.hidden, self.hidden, changed * each)
+    def _count(self, inputs: int, outputs: int) -> int:
+        widths = (inputs, self.hidden, self.hidden, outputs)
         return self.layers * sum((m + 1) * n for m, n in pairwise(widths))
 
 

@@ -1,4 +1,4 @@
-"""Time spline coupling flows against their peers."""
+"""Time coupling and autoregressive flows against their peers."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 
 from . import contenders, report
 from .cases import Case
-from .contenders import BACKENDS, PEERS, framework_of
+from .contenders import BACKENDS, COUPLING_ONLY, PEERS, framework_of
 from .processes import in_fresh_process
 from .timing import Timing, interleave
 
@@ -16,7 +16,7 @@ STEP_ROWS = {"cpu": [512], "cuda": [512, 1_048_576]}
 PAUSE_SECONDS = {"cpu": 0.15, "cuda": 0.02}
 
 LEGEND = """\
-Flows are features/hidden/layers, with {bins} bins, in float32. The time is the best
+Flows are {flow}, as features/hidden/layers, in float32. The time is the best
 of {rounds} interleaved turns, and the spread is how far the median lies above it. The
 first call includes compilation; for arrayflows' step it is a whole `fit`. A ratio
 above 1 means that arrayflows is faster than the peer named.
@@ -26,7 +26,10 @@ above 1 means that arrayflows is faster than the peer named.
 def run(options: Namespace) -> None:
     """Print each case's rows as soon as it has been measured."""
     names = list(dict.fromkeys(options.only or [*BACKENDS[options.device], *PEERS]))
-    print(LEGEND.format(bins=options.bins, rounds=options.rounds))
+    if options.flow.endswith("autoregressive"):
+        names = [name for name in names if name not in COUPLING_ONLY]
+    bins = f" with {options.bins} bins" if options.flow.startswith("spline") else ""
+    print(LEGEND.format(flow=options.flow + bins, rounds=options.rounds))
     report.heading(
         *("Flow", "Work", "Rows", "Contender", "Parameters", "Time (ms)", "Spread"),
         *("First call (s)", "Against its framework's peers", "Against all peers"),
@@ -47,7 +50,7 @@ def _cases(options: Namespace) -> Iterator[Case]:
     rows = options.rows or ROWS[device]
     step_rows = options.step_rows or STEP_ROWS[device]
     for shape in options.shapes:
-        shape = replace(shape, bins=options.bins)
+        shape = replace(shape, bins=options.bins, flow=options.flow)
         for work in options.work:
             for n in step_rows if work == "step" else rows:
                 yield Case(shape, work, n, device, options.steps)

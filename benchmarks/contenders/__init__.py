@@ -17,6 +17,8 @@ PEERS = {
     "flowjax": "jax",
     "distrax": "jax",
 }
+# distrax has no autoregressive layers, and those of normflows are nflows' own.
+COUPLING_ONLY = ("distrax", "normflows")
 
 
 def framework_of(name: str) -> str:

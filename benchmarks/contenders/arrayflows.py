@@ -47,11 +47,14 @@ def job(case: Case, backend: str) -> Job:
 def _flow(case: Case, backend: str) -> Any:
     """A flow with perturbed parameters, because a new one is the identity."""
     shape = case.shape
-    flow = af.NSF(
+    if shape.affine:
+        build: Any = af.MAF if shape.autoregressive else af.RealNVP
+    else:
+        build = partial(af.NSF, bins=shape.bins, autoregressive=shape.autoregressive)
+    flow = build(
         shape.features,
         layers=shape.layers,
         hidden=(shape.hidden, shape.hidden),
-        bins=shape.bins,
         activation="relu",
         backend=backend,
         device=case.device,

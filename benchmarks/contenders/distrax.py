@@ -1,4 +1,4 @@
-"""distrax's split couplings with splines. It has no networks, so the MLP is here."""
+"""distrax's split couplings. It has no networks, so the MLP is here."""
 
 from functools import partial
 from itertools import pairwise
@@ -27,9 +27,17 @@ def job(case: Case) -> Job:
     )
 
 
+def _each(shape: Shape) -> int:
+    return 2 if shape.affine else 3 * shape.bins + 1
+
+
+def _affine(params: jax.Array) -> distrax.Bijector:
+    return distrax.ScalarAffine(params[..., 0], log_scale=params[..., 1])
+
+
 def _network(shape: Shape, swap: bool, rng: np.random.Generator) -> Network:
     kept = (shape.features + swap) // 2
-    outputs = (shape.features - kept) * (3 * shape.bins + 1)
+    outputs = (shape.features - kept) * _each(shape)
     return [
         (rng.uniform(-1, 1, (m, n)).astype("f4") / m**0.5, np.zeros(n, "f4"))
         for m, n in pairwise((kept, shape.hidden, shape.hidden, outputs))
@@ -42,12 +50,13 @@ def _flow(shape: Shape, networks: list[Network]) -> distrax.Transformed:
         for weight, bias in hidden:
             x = jax.nn.relu(x @ weight + bias)
         x = x @ last_weight + last_bias
-        return x.reshape(*x.shape[:-1], -1, 3 * shape.bins + 1)
+        return x.reshape(*x.shape[:-1], -1, _each(shape))
 
     spline = partial(distrax.RationalQuadraticSpline, range_min=-5.0, range_max=5.0)
+    inner = _affine if shape.affine else spline
     layers = [
         distrax.SplitCoupling(
-            shape.features // 2, 1, partial(conditioner, network), spline, i % 2 == 1
+            shape.features // 2, 1, partial(conditioner, network), inner, i % 2 == 1
         )
         for i, network in enumerate(networks)
     ]

@@ -1,10 +1,10 @@
-"""flowjax's coupling flow with splines."""
+"""flowjax's coupling and masked autoregressive flows."""
 
 import equinox
 import jax
 from flowjax.bijections import RationalQuadraticSpline
 from flowjax.distributions import StandardNormal
-from flowjax.flows import coupling_flow
+from flowjax.flows import coupling_flow, masked_autoregressive_flow
 
 from ..cases import Case
 from ..timing import Job
@@ -14,11 +14,12 @@ from . import jax_peer
 def job(case: Case) -> Job:
     """Prepare the case."""
     shape = case.shape
-    flow = coupling_flow(
+    # flowjax counts only the inner knots. Its default transformer is affine.
+    spline = RationalQuadraticSpline(knots=shape.bins - 1, interval=5)
+    flow = (masked_autoregressive_flow if shape.autoregressive else coupling_flow)(
         jax.random.key(0),
         base_dist=StandardNormal((shape.features,)),
-        # flowjax counts only the inner knots.
-        transformer=RationalQuadraticSpline(knots=shape.bins - 1, interval=5),
+        transformer=None if shape.affine else spline,
         flow_layers=shape.layers,
         nn_width=shape.hidden,
         nn_depth=2,

@@ -1,7 +1,7 @@
-"""normflows' spline couplings, with plain conditioners.
+"""normflows' couplings, with plain conditioners.
 
-Its ready-made layer also puts a spline on the kept half, so this uses the coupling
-inside that layer, facing the same way.
+Its ready-made spline layer also puts a spline on the kept half, so this uses the
+coupling inside that layer, facing the same way.
 """
 
 from functools import partial
@@ -10,7 +10,7 @@ import normflows
 import torch
 from normflows.flows.neural_spline.coupling import PiecewiseRationalQuadraticCoupling
 
-from ..cases import Case
+from ..cases import Case, Shape
 from ..timing import Job
 from . import torch_peer
 
@@ -19,6 +19,13 @@ def job(case: Case) -> Job:
     """Prepare the case."""
     shape = case.shape
     torch.manual_seed(0)
+    layers = _affine(shape) if shape.affine else _splines(shape)
+    base = normflows.distributions.DiagGaussian(shape.features, trainable=False)
+    flow = normflows.NormalizingFlow(base, layers)
+    return torch_peer.job(case, flow, flow.log_prob, lambda n: flow.sample(n)[0])
+
+
+def _splines(shape: Shape) -> list[normflows.flows.Flow]:
     conditioner = partial(torch_peer.Conditioner, hidden=shape.hidden)
     layers = [
         PiecewiseRationalQuadraticCoupling(
@@ -26,6 +33,17 @@ def job(case: Case) -> Job:
         )
         for mask in torch_peer.masks(shape)
     ]
-    base = normflows.distributions.DiagGaussian(shape.features, trainable=False)
-    flow = normflows.NormalizingFlow(base, map(normflows.flows.Reverse, layers))
-    return torch_peer.job(case, flow, flow.log_prob, lambda n: flow.sample(n)[0])
+    return [normflows.flows.Reverse(layer) for layer in layers]
+
+
+def _affine(shape: Shape) -> list[normflows.flows.Flow]:
+    """Its first half has the odd feature."""
+    layers = []
+    for i in range(shape.layers):
+        kept = (shape.features + 1 - i % 2) // 2
+        network = torch_peer.Conditioner(
+            kept, 2 * (shape.features - kept), shape.hidden
+        )
+        mode = "channel_inv" if i % 2 else "channel"
+        layers.append(normflows.flows.AffineCouplingBlock(network, split_mode=mode))
+    return layers

@@ -1,4 +1,4 @@
-"""zuko's coupling flow with splines. Its own ``NSF`` is autoregressive."""
+"""zuko's coupling and masked autoregressive flows, which are affine by default."""
 
 import torch
 import zuko
@@ -12,13 +12,16 @@ def job(case: Case) -> Job:
     """Prepare the case."""
     shape = case.shape
     torch.manual_seed(0)
-    flow = zuko.flows.NICE(
+    spline = {
+        "univariate": zuko.transforms.MonotonicRQSTransform,
+        "shapes": [(shape.bins,), (shape.bins,), (shape.bins - 1,)],
+    }
+    flow = (zuko.flows.MAF if shape.autoregressive else zuko.flows.NICE)(
         shape.features,
         transforms=shape.layers,
-        univariate=zuko.transforms.MonotonicRQSTransform,
-        shapes=[(shape.bins,), (shape.bins,), (shape.bins - 1,)],
         hidden_features=(shape.hidden, shape.hidden),
         activation=torch.nn.ReLU,
+        **({} if shape.affine else spline),
     )
     return torch_peer.job(
         case, flow, lambda x: flow().log_prob(x), lambda n: flow().sample((n,))
