@@ -1,0 +1,77 @@
+"""What all pictures share: axes, limits, and numbers on the host."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from arrayflows.placement import as_array
+from arrayflows.training.rows import to_host
+
+Axes: TypeAlias = Any
+GREY = "0.45"
+# Limits leave out this share of the values at each end, so no outlier sets the scale.
+TAIL = 0.001
+
+
+def pyplot() -> Any:
+    """Import matplotlib, or say how to get it."""
+    try:
+        import matplotlib.pyplot as plt
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            'arrayflows.plot needs matplotlib: pip install "arrayflows[plot]"',
+            name=error.name,
+        ) from error
+    return plt
+
+
+def axes_or_new(ax: Axes | None, size: tuple[float, float] = (4.2, 3.0)) -> Axes:
+    """The given axes, untouched, or those of a new figure of this size in inches."""
+    if ax is None:
+        _, ax = pyplot().subplots(figsize=size, layout="constrained")
+        ax.spines[["top", "right"]].set_visible(False)
+    elif not isinstance(ax, pyplot().Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def numbers(x: Any, name: str) -> np.ndarray:
+    """Any backend's array, or a data frame, in NumPy's double precision."""
+    return to_host(as_array(x, name)).astype(np.float64)
+
+
+def extent(values: np.ndarray, tail: float = TAIL) -> tuple[float, float]:
+    """Limits round the bulk of some values, with a margin."""
+    low, high = np.quantile(values, [tail, 1 - tail]).tolist()
+    margin = 0.05 * (high - low) or 0.05 * abs(low) or 0.5
+    return low - margin, high + margin
+
+
+def checked_limits(limits: Any, count: int) -> np.ndarray:
+    """Return `(low, high)`, or one such pair for each axis, with shape `(count, 2)`."""
+    pairs = numbers(limits, "limits")
+    if not (
+        pairs.shape in ((2,), (count, 2))
+        and np.isfinite(pairs).all()
+        and (pairs[..., 0] < pairs[..., 1]).all()
+    ):
+        raise ValueError(
+            f"limits must be a finite (low, high), or {count} of them, not {limits!r}."
+        )
+    return np.broadcast_to(pairs, (count, 2))
+
+
+def checked_names(names: Any, count: int) -> list[str]:
+    """A label for each of `count` columns; x₀, x₁, … if there are none."""
+    if names is None:
+        return [f"$x_{{{index}}}$" for index in range(count)]
+    if isinstance(names, str) or len(names) != count:
+        raise ValueError(f"names must be a list of {count} labels, not {names!r}.")
+    return [str(name) for name in names]
+
+
+def mass_levels(density: np.ndarray, masses: Any) -> np.ndarray:
+    """The rising heights whose contours enclose these sums of a grid's cells."""
+    heights = np.sort(density, axis=None)[::-1]
+    places = np.searchsorted(np.cumsum(heights), masses)
+    return np.unique(heights[places[places < heights.size]])

@@ -1,0 +1,91 @@
+"""A density in one or two dimensions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from arrayflows import checks
+from arrayflows.distributions.base import Distribution, check_distribution
+from arrayflows.plot.canvas import (
+    Axes,
+    axes_or_new,
+    checked_limits,
+    checked_names,
+    extent,
+    numbers,
+)
+from arrayflows.training.frames import read_table
+from arrayflows.training.variational_target import one_context
+
+DRAWS = 10_000
+
+
+def density(
+    flow: Distribution,
+    context: Any = None,
+    *,
+    limits: Any = None,
+    names: Sequence[str] | None = None,
+    resolution: int = 300,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw the exact density of one number as a curve, or of two as a heat map.
+
+    Args:
+        flow: Any distribution of one or two numbers.
+        context: One row, for a conditional flow.
+        limits: `(low, high)`, or one for each axis; by default the bulk of the mass.
+        names: A label for each number; by default the flow's column names.
+        resolution: Points along each axis.
+        ax: Where to draw. It is returned.
+        style: Passed to `plot` or `imshow`, such as `label` or `cmap`.
+
+    >>> af.plot.density(af.Normal(0.0, 1.0), limits=(-3, 3)).get_xlim()
+    (np.float64(-3.0), np.float64(3.0))
+    """
+    check_distribution(flow, "flow")
+    shape = flow.batch_shape + flow.event_shape
+    if (count := math.prod(shape)) not in (1, 2):
+        raise ValueError(
+            f"flow must be a distribution of one or two numbers, but its draws have "
+            f"shape {shape}. plot.corner shows more."
+        )
+    if context is not None:
+        known = getattr(flow, "context_columns", None)
+        context = one_context(read_table(context, "context", known))
+    names = getattr(flow, "columns", None) if names is None else names
+    titles = ["$x$"] if names is None and count == 1 else checked_names(names, count)
+    if limits is None:
+        draws = numbers(flow.sample(DRAWS, context, rng=0), "The flow's draws")
+        limits = [extent(x, 0.002) for x in draws.reshape(DRAWS, count).T]
+    ends, size = (
+        checked_limits(limits, count),
+        checks.count(resolution, "resolution", 2),
+    )
+
+    centres = [
+        low + (high - low) * (np.arange(size) + 0.5) / size for low, high in ends
+    ]
+    points = np.stack(np.meshgrid(*centres), axis=-1).reshape(-1, *shape)
+    log_density = numbers(flow.log_prob(points, context), "The density")
+    heights = np.exp(log_density.reshape(len(points), -1).sum(axis=1))
+    if count == 1:
+        ax = axes_or_new(ax)
+        (curve,) = ax.plot(centres[0], heights, **style)
+        curve.sticky_edges.y.append(0.0)
+        shade = {"color": curve.get_color(), "alpha": 0.15, "lw": 0}
+        ax.fill_between(centres[0], heights, **shade)
+        ax.set(xlim=ends[0], xlabel=titles[0], ylabel="Density")
+        return ax
+    own, ax = ax is None, axes_or_new(ax, (4.2, 3.3))
+    defaults = {"cmap": "Blues", "aspect": "auto", "origin": "lower"}
+    image = ax.imshow(
+        heights.reshape(size, size), extent=ends.ravel(), **defaults | style
+    )
+    ax.set(xlabel=titles[0], ylabel=titles[1])
+    if own:  # on a user's axes, a bar would take room from their layout
+        ax.figure.colorbar(image, label="Density").outline.set_visible(False)
+    return ax
