@@ -1,5 +1,6 @@
 """Normalizing flows for NumPy, torch, JAX and CuPy."""
 
+from arrayflows import plot
 from arrayflows.backend import Backend, available_backends, get_backend, use_backend
 from arrayflows.bijections import *  # noqa: F403
 from arrayflows.distributions import *  # noqa: F403
@@ -34,6 +35,7 @@ __all__ = [
     "namespace",
     "parameter",
     "parameters",
+    "plot",
     "positive_parameter",
     "use_backend",
     "value_and_grad",
