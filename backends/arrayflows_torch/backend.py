@@ -17,6 +17,7 @@ from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
 from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
 from arrayflows_torch import kernels
+from arrayflows_torch.convolution import convolve
 from arrayflows_torch.kernels import fused_call, fused_dense, is_transformed
 from arrayflows_torch.replay import as_one_call, record_dispatch
 from arrayflows_torch.threads import in_parallel
@@ -225,8 +226,20 @@ class TorchBackend(Backend):
     ) -> Array:
         return fused_dense((weight, columns, bias), activation)
 
+    def convolve(
+        self,
+        weight: Array,
+        images: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        return convolve(weight, images, bias, activation)
+
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return x.index_select(0, self.constant(order, x))
+
+    def split(self, x: Array, sizes: tuple[int, ...]) -> Sequence[Array]:
+        return x.split(sizes)
 
     def relu(self, x: Array) -> Array:
         return torch.relu(x)
