@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate, pairwise
 from typing import Any, Protocol, TypeAlias
 
@@ -84,6 +85,10 @@ class Backend(ABC):
     def device_of(self, x: Array) -> str | None:
         """Name the device of `x`, or None if it is on no single one."""
         return "cpu"
+
+    def current(self, device: str | None) -> AbstractContextManager[Any]:
+        """Make a device current, for a framework that computes on only one at a time."""
+        return nullcontext()
 
     def has_float64(self) -> bool:
         """Whether double precision is available."""

@@ -61,6 +61,11 @@ def _load(name: str) -> Backend:
         backend.register_module(cls)
     if backend.is_compiling:
         _compilers.append(backend.is_compiling)
+    return claim_arrays(backend)
+
+
+def claim_arrays(backend: Backend) -> Backend:
+    """Send a backend's types of array to it. A tracer, being no plugin, does so itself."""
     _by_type.update(dict.fromkeys(backend.array_types, backend))
     return backend
 
