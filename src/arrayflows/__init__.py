@@ -1,6 +1,7 @@
 """Normalizing flows for NumPy, torch, JAX and CuPy."""
 
 from arrayflows import plot
+from arrayflows import interop
 from arrayflows.backend import Backend, available_backends, get_backend, use_backend
 from arrayflows.bijections import *  # noqa: F403
 from arrayflows.distributions import *  # noqa: F403
@@ -32,6 +33,7 @@ __all__ = [
     "available_backends",
     "freeze",
     "get_backend",
+    "interop",
     "namespace",
     "parameter",
     "parameters",
