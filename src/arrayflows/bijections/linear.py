@@ -116,8 +116,11 @@ class LULinear(Bijection):
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
         lower, upper, log_det = self._triangles()
-        multiply = backend_of(x).precise_matmul
-        columns = multiply(lower, multiply(upper, ops.columns(x)))
+        multiply, columns = backend_of(x).precise_matmul, ops.columns(x)
+        if columns.shape[1] > columns.shape[0]:  # the cheaper order
+            columns = multiply(multiply(lower, upper), columns)
+        else:
+            columns = multiply(lower, multiply(upper, columns))
         return ops.reshape(columns.mT, x.shape), log_det
 
     def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
