@@ -101,6 +101,11 @@ class MaskedMLP(Module):
         """Which units see which features."""
         return plan(self.inputs, self.context_size, self.hidden)
 
+    @derived
+    def row_entries(self) -> int:
+        """How many entries a row takes at once, which sets the size of a chunk."""
+        return sum(self.hidden) + max(int(head.bias.shape[0]) for head in self.heads)
+
     def __call__(self, x: Any, context: Any = None) -> Array:
         """Apply the network to `x`, and to a context of shape `(..., context)`."""
         self, x, context = checked_inputs(self, x, context)
