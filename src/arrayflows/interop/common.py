@@ -1,0 +1,72 @@
+"""What the adapters of several hosts share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from arrayflows.backend import Array, Shape
+from arrayflows.backend.transfer import transfer
+from arrayflows.bijections.base import Bijection
+from arrayflows.bijections.calling import fewest
+from arrayflows.context import check_context, joint_batch
+from arrayflows.distributions import Distribution, Mixture
+from arrayflows.placement import as_array, home_of
+from arrayflows.tree import Module, remembered, walk
+
+T = TypeVar("T")
+
+
+def check_type(given: T, expected: type, name: str) -> T:
+    """Return `given`, or raise TypeError unless it is of one of our classes."""
+    if not isinstance(given, expected):
+        raise TypeError(
+            f"{name} must be an arrayflows {expected.__name__}, "
+            f"not {type(given).__name__}."
+        )
+    return given
+
+
+def main_call(module: Module) -> Callable[..., Any]:
+    """The method that stands for a module where a host wants just one."""
+    if isinstance(module, Distribution):
+        return module.log_prob
+    if isinstance(module, Bijection):
+        return module.forward_and_log_det
+    if not callable(module):
+        raise TypeError(f"A {type(module).__name__} cannot be called.")
+    return module
+
+
+def bound_context(module: Module, context: Any) -> Array | None:
+    """Check a context that all of an adapter's calls will use, and place it."""
+    if context is not None:
+        context = as_array(context, "context")
+        context = transfer(context, *home_of(module, [context]))
+    return check_context(module, context)
+
+
+def shape_after(
+    bijection: Bijection, context: Array | None, shape: Shape, inverse: bool
+) -> Shape:
+    """The shape of one direction's output, which a context's batch may enlarge."""
+    shape, split = tuple(shape), max(len(shape) - fewest(bijection, inverse), 0)
+    shape = joint_batch(shape[:split], context) + shape[split:]
+    return bijection.inverse_shape(shape) if inverse else bijection.forward_shape(shape)
+
+
+@remembered
+def is_reparameterised(distribution: Distribution) -> bool:
+    """Whether gradients through draws are unbiased. A mixture's choice has none."""
+    return not any(isinstance(node, Mixture) for _, node in walk(distribution))
+
+
+def example_inputs(x: Any, context: Any, backend: Any) -> tuple[Array, ...]:
+    """Check the inputs that show an exporter their shapes and types."""
+    given = {"x": x} if context is None else {"x": x, "context": context}
+    inputs = [as_array(value, name) for name, value in given.items()]
+    shapes = [tuple(value.shape) for value in inputs]
+    if not all(shape and shape[0] == shapes[0][0] > 0 for shape in shapes):
+        raise ValueError(
+            f"{' and '.join(given)} must be one batch of examples along the first "
+            f"axis, but got shapes {shapes}."
+        )
+    return tuple([transfer(value, backend) for value in inputs])

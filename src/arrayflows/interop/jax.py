@@ -1,0 +1,59 @@
+"""What JAX, optax and Equinox need beyond a flow being a pytree."""
+
+from typing import Any
+
+import jax
+import jax.export
+
+from arrayflows.backend import get_backend, is_array
+from arrayflows.interop.common import check_type, example_inputs, main_call
+from arrayflows.params import parameters
+from arrayflows.tree import Module, flatten, walk
+
+__all__ = ["export", "trainable"]
+
+_BACKEND = get_backend("jax")  # loading it makes every Module a pytree
+
+
+def trainable(tree: Any) -> Any:
+    """A pytree of booleans like `tree`: false for its flows' fixed arrays.
+
+    Fixed arrays get zero gradients, but weight decay would still move them. This
+    function serves as optax's `mask`, and its result as Equinox's `filter_spec`.
+    Outside flows, floating arrays are trainable.
+
+    >>> import optax
+    >>> optimiser = optax.adamw(1e-3, mask=af.interop.jax.trainable)
+    >>> af.interop.jax.trainable({"flow": af.Shift(1.0)})["flow"].shift
+    True
+    """
+    return jax.tree.map(_mask, tree, is_leaf=lambda node: isinstance(node, Module))
+
+
+def _mask(node: Any) -> Any:
+    if not isinstance(node, Module):
+        return is_array(node) and jax.dtypes.issubdtype(node.dtype, jax.numpy.inexact)
+    paths = parameters(node)
+    flags = [path in paths for path, item in walk(node) if is_array(item)]
+    return flatten(node).structure.build(flags)
+
+
+def export(
+    flow: Module, x: Any, context: Any = None, *, platforms: Any = None
+) -> jax.export.Exported:
+    """Export `log_prob`, or a bijection's `forward_and_log_det`, for any number of rows.
+
+    The result holds the weights, and runs without arrayflows.
+
+    Args:
+        flow: A distribution or a bijection.
+        x, context: Example rows, which fix the other axes and the floating type.
+        platforms: Such as `("cpu", "cuda")`; by default, JAX's present one.
+    """
+    call = main_call(check_type(flow, Module, "flow").to("jax"))
+    rows = jax.export.symbolic_shape("rows")
+    inputs = [
+        jax.ShapeDtypeStruct((*rows, *example.shape[1:]), example.dtype)
+        for example in example_inputs(x, context, _BACKEND)
+    ]
+    return jax.export.export(jax.jit(call), platforms=platforms)(*inputs)

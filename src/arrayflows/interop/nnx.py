@@ -1,0 +1,58 @@
+"""A flow as a module of Flax NNX."""
+
+from typing import Any
+
+from flax import nnx
+
+from arrayflows.backend import is_array
+from arrayflows.interop.common import check_type, main_call
+from arrayflows.params import parameters
+from arrayflows.tree import Module, flatten, substitute, walk
+
+__all__ = ["Fixed", "FlowModule", "as_module"]
+
+
+class Fixed(nnx.Variable[Any]):
+    """An array of a flow that training leaves as it is."""
+
+
+class FlowModule(nnx.Module):
+    """Holds a flow's trainable arrays as `nnx.Param`, and the others as `Fixed`.
+
+    They are keyed by their dotted paths. NNX networks inside the flow become
+    submodules. `as_module` makes one.
+    """
+
+    def __init__(self, flow: Module) -> None:
+        flow = check_type(flow, Module, "flow").to("jax")
+        networks = {path: x for path, x in walk(flow) if isinstance(x, nnx.Module)}
+        flow = substitute(flow, lambda path, x: Module() if path in networks else x)
+        trainable = parameters(flow)
+        # Copies, since a training step may donate its arrays.
+        arrays = {
+            path: (nnx.Param if path in trainable else Fixed)(x.copy())
+            for path, x in walk(flow)
+            if is_array(x)
+        }
+        self.arrays, self.networks = nnx.data(arrays), nnx.data(networks)
+        self.paths, self.structure = tuple(arrays), flatten(flow).structure
+
+    def unwrap(self) -> Any:
+        """Return the flow with the present weights, which gradients reach."""
+        flow = self.structure.build(self.arrays[path][...] for path in self.paths)
+        return substitute(flow, self.networks.get) if self.networks else flow
+
+    def __call__(self, x: Any, context: Any = None) -> Any:
+        """A distribution's `log_prob`, or a bijection's `forward_and_log_det`."""
+        call = main_call(self.unwrap())
+        return call(x) if context is None else call(x, context)
+
+
+def as_module(flow: Module) -> FlowModule:
+    """Copy a distribution, a bijection or a network into an `nnx.Module`.
+
+    >>> module = af.interop.nnx.as_module(af.NSF(2, layers=1))
+    >>> type(module.unwrap()).__name__
+    'NSF'
+    """
+    return FlowModule(flow)
