@@ -10,7 +10,7 @@ from arrayflows.training.rows import to_host
 Axes: TypeAlias = Any
 GREY = "0.45"
 # Limits leave out this share of the values at each end, so no outlier sets the scale.
-TAIL = 0.001
+TAIL = 0.005
 
 
 def pyplot() -> Any:
@@ -40,10 +40,10 @@ def numbers(x: Any, name: str) -> np.ndarray:
     return to_host(as_array(x, name)).astype(np.float64)
 
 
-def extent(values: np.ndarray, tail: float = TAIL) -> tuple[float, float]:
+def extent(values: np.ndarray) -> tuple[float, float]:
     """Limits round the bulk of some values, with a margin."""
-    low, high = np.quantile(values, [tail, 1 - tail]).tolist()
-    margin = 0.05 * (high - low) or 0.05 * abs(low) or 0.5
+    low, high = np.quantile(values, [TAIL, 1 - TAIL]).tolist()
+    margin = 0.1 * (high - low) or 0.05 * abs(low) or 0.5
     return low - margin, high + margin
 
 

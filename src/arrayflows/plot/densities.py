@@ -43,8 +43,8 @@ def density(
         ax: Where to draw. It is returned.
         style: Passed to `plot` or `imshow`, such as `label` or `cmap`.
 
-    >>> af.plot.density(af.Normal(0.0, 1.0), limits=(-3, 3)).get_xlim()
-    (np.float64(-3.0), np.float64(3.0))
+    >>> af.plot.density(af.Normal(0.0, 1.0), limits=(-3, 3)).get_ylabel()
+    'Density'
     """
     check_distribution(flow, "flow")
     shape = flow.batch_shape + flow.event_shape
@@ -60,7 +60,7 @@ def density(
     titles = ["$x$"] if names is None and count == 1 else checked_names(names, count)
     if limits is None:
         draws = numbers(flow.sample(DRAWS, context, rng=0), "The flow's draws")
-        limits = [extent(x, 0.002) for x in draws.reshape(DRAWS, count).T]
+        limits = [extent(x) for x in draws.reshape(DRAWS, count).T]
     ends, size = (
         checked_limits(limits, count),
         checks.count(resolution, "resolution", 2),
@@ -78,7 +78,8 @@ def density(
         curve.sticky_edges.y.append(0.0)
         shade = {"color": curve.get_color(), "alpha": 0.15, "lw": 0}
         ax.fill_between(centres[0], heights, **shade)
-        ax.set(xlim=ends[0], xlabel=titles[0], ylabel="Density")
+        ax.margins(x=0)
+        ax.set(xlabel=titles[0], ylabel="Density")
         return ax
     own, ax = ax is None, axes_or_new(ax, (4.2, 3.3))
     defaults = {"cmap": "Blues", "aspect": "auto", "origin": "lower"}

@@ -46,8 +46,8 @@ def bijection(
     allowed = [count for count in (1, 2) if _takes(bijection, count)]
     if not allowed or features not in (None, *allowed):
         raise ValueError(
-            f"This {type(bijection).__name__} does not map {features or '1 or 2'} "
-            "features to as many, or not in one or two dimensions, so it cannot be drawn."
+            f"{type(bijection).__name__} cannot be drawn with features={features}: "
+            f"of 1 and 2, it takes {allowed or 'neither'}."
         )
     count, context = features or allowed[0], one_context(context)
     ends = checked_limits((-REACH, REACH) if limits is None else limits, count)

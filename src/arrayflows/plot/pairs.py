@@ -46,7 +46,7 @@ def corner(
 
     Args:
         data: Shape `(rows, D)`: an array or a data frame.
-        samples: Likewise, or a flow to draw from. Names, if both have them, are matched.
+        samples: Likewise, or a flow to draw from. Column names are matched.
         names: D labels; by default those of the frame or the flow.
         columns: Which to show, by position or name; by default all.
         labels: For the legend.
@@ -79,12 +79,16 @@ def corner(
         else:
             _pairs(ax, [x[:, pair] for x in tables], ranges[pair])
             ax.set_ylim(ranges[row])
-            ax.yaxis.set_major_locator(plt.MaxNLocator(4, steps=[1, 2, 5, 10]))
+            ax.yaxis.set_major_locator(
+                plt.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3)
+            )
             ax.tick_params(labelleft=column == 0)
             ax.set_ylabel("" if column else titles[shown[row]])
         last = row == len(shown) - 1
         ax.set_xlim(ranges[column])
-        ax.xaxis.set_major_locator(plt.MaxNLocator(4, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(
+            plt.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3)
+        )
         ax.tick_params(labelbottom=last, labelsize="small")
         ax.set_xlabel(titles[shown[column]] if last else "")
         ax.xaxis.get_offset_text().set(visible=last, size="small")
@@ -149,10 +153,8 @@ def _positions(columns: Any, titles: list[str], known: Names) -> list[int]:
 
 
 def _ranges(tables: list[np.ndarray]) -> np.ndarray:
-    """Nearly all of the data, and the bulk of the samples, whose tails may be long."""
-    ends = np.array([[extent(x) for x in tables[0].T]])
-    if len(tables) > 1:
-        ends = np.array([ends[0], [extent(x, 0.01) for x in tables[1].T]])
+    """Limits that hold the bulk of every table."""
+    ends = np.array([[extent(x) for x in table.T] for table in tables])
     return np.stack([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)], axis=1)
 
 
@@ -202,9 +204,9 @@ def _contours(ax: Axes, x: np.ndarray, ends: np.ndarray) -> None:
     from scipy.ndimage import gaussian_filter  # slow to import
 
     counts, *edges = np.histogram2d(x[:, 0], x[:, 1], CELLS, ends)
-    # Scott's rule, from the quartiles and narrowed, to keep thin ridges thin.
+    # Scott's rule, from the quartiles, so that a long tail blurs nothing.
     spread = np.subtract(*np.quantile(x, [0.75, 0.25], axis=0)) / 1.349
-    width = 0.7 * len(x) ** (-1 / 6) * spread * CELLS / (ends[:, 1] - ends[:, 0])
+    width = len(x) ** (-1 / 6) * spread * CELLS / (ends[:, 1] - ends[:, 0])
     mass = gaussian_filter(counts / len(x), np.clip(width, 0.5, CELLS / 8)).T
     if not (levels := mass_levels(mass, MASSES)).size:
         return

@@ -67,7 +67,7 @@ def fit_variational(
 
     Args:
         flow: Any distribution with parameters, on the backend of `log_density`. The
-            weights of a `Mixture` stay as they are: its draws carry no gradient to them.
+            weights of a `Mixture` stay fixed: its draws carry no gradient to them.
         log_density: log p, up to a constant, from `(rows, *event)` to `(rows,)`. It
             is run as written at every step. Where it is not finite, p is zero.
         gradient: Its gradient, of the shape of its input, if the backend cannot
