@@ -170,13 +170,9 @@ class JaxBackend(Backend):
         return jnp.matmul(a, b, precision="highest")
 
     def convolve(
-        self,
-        weight: Array,
-        images: Array,
-        bias: Array,
-        activation: Callable[[Array], Array] | None = None,
+        self, weight: Array, images: Array, bias: Array, rectify: bool = False
     ) -> Array:
-        return convolve(self, weight, images, bias, activation)
+        return convolve(self, weight, images, bias, rectify)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return x.at[np.asarray(order)].get(

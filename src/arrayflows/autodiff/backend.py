@@ -105,13 +105,9 @@ class TapeBackend(Backend):
         return record("split", super().split, (x, sizes))
 
     def convolve(
-        self,
-        weight: Array,
-        images: Array,
-        bias: Array,
-        activation: Callable[[Array], Array] | None = None,
+        self, weight: Array, images: Array, bias: Array, rectify: bool = False
     ) -> Array:
-        return TapeConvolution(self)(weight, images, bias, activation)
+        return TapeConvolution(self)(weight, images, bias, rectify)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return record(

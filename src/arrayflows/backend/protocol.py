@@ -257,18 +257,14 @@ class Backend(ABC):
         return activation(result) if activation else result
 
     def convolve(
-        self,
-        weight: Array,
-        images: Array,
-        bias: Array,
-        activation: Callable[[Array], Array] | None = None,
+        self, weight: Array, images: Array, bias: Array, rectify: bool = False
     ) -> Array:
-        """Cross-correlate with zero padding, add the bias, and apply any activation.
+        """Cross-correlate with zero padding, add the bias, and perhaps apply ReLU.
 
         A weight of shape (outputs, size, size, inputs), for an odd size, maps images
         of shape (count, height, width, inputs) to (count, height, width, outputs).
         """
-        return ProductConvolution(self)(weight, images, bias, activation)
+        return ProductConvolution(self)(weight, images, bias, rectify)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         """Reorder the first axis."""
