@@ -90,18 +90,23 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     return tuple(result)
 
 
+def has_shape(x: Array, shape: Shape) -> bool:
+    """Compare ranks first: an exporter would record that unrelated sizes differ."""
+    return x.ndim == len(shape) and x.shape == shape
+
+
 # These return their input when there is nothing to do. Eager frameworks would
 # otherwise pay for the call, and again in the backward pass.
 
 
 def broadcast_to(x: Array, shape: Shape) -> Array:
     """Broadcast `x` to `shape`."""
-    return x if x.shape == shape else namespace(x).broadcast_to(x, shape)
+    return x if has_shape(x, shape) else namespace(x).broadcast_to(x, shape)
 
 
 def reshape(x: Array, shape: Shape) -> Array:
     """Give `x` a new shape, with every size stated."""
-    return x if x.shape == shape else namespace(x).reshape(x, shape)
+    return x if has_shape(x, shape) else namespace(x).reshape(x, shape)
 
 
 def columns(x: Array) -> Array:
