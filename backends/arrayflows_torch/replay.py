@@ -25,6 +25,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.nodes = {id(x): Node(x) for x in inputs}
         self.effects: list[Node] = []
+        self.views: dict[int, tuple[Array, Array]] = {}  # each view, and its base
         self.reusable = True
 
     @classmethod
@@ -52,12 +53,28 @@ class _Recorder(TorchDispatchMode):
                 )
         return node
 
+    def note_view(self, view: Any, source: Array) -> bool:
+        """Take a view straight from its base, if both begin at the same entry."""
+        _, base = self.views.get(id(source), (None, source))
+        if not isinstance(view, torch.Tensor) or view.dtype != base.dtype:
+            return False
+        if view.data_ptr() != base.data_ptr():
+            return False
+        self.views[id(view)], layout = (view, base), (view.shape, view.stride())
+        if layout == (base.shape, base.stride()):
+            self.nodes[id(view)] = self.look_up(base)
+        else:
+            self.note(torch.as_strided, (base, *layout), {}, view)
+        return True
+
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         self.reusable &= _VALUE_DEPENDENT.isdisjoint(function.tags)
-        node = self.note(function, args, kwargs or {}, result)
+        if function.is_view and self.note_view(result, args[0]):
+            return result
+        node = self.note(function._op, args, kwargs or {}, result)
         if function._schema.is_mutable:
             self.effects.append(node)
         return result
