@@ -3,7 +3,6 @@
 There, XLA's own takes twice as long for a training step.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -26,12 +25,12 @@ def convolve(
     weight: Array,
     images: Array,
     bias: Array,
-    activation: Callable[[Array], Array] | None,
+    rectify: bool,
 ) -> Array:
     """Carry out `Backend.convolve`."""
     if jax.default_backend() == "cpu":
-        return _PaddingConvolution(backend)(weight, images, bias, activation)
+        return _PaddingConvolution(backend)(weight, images, bias, rectify)
     result = bias + jax.lax.conv_general_dilated(
         images, weight, (1, 1), "SAME", dimension_numbers=("NHWC", "OHWI", "NHWC")
     )
-    return activation(result) if activation else result
+    return jax.nn.relu(result) if rectify else result

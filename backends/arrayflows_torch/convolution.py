@@ -1,7 +1,5 @@
 """torch's own convolution, with the channels innermost in memory."""
 
-from collections.abc import Callable
-
 import torch
 
 from arrayflows.backend import Array
@@ -11,7 +9,7 @@ def convolve(
     weight: Array,
     images: Array,
     bias: Array,
-    activation: Callable[[Array], Array] | None,
+    rectify: bool,
 ) -> Array:
     """Carry out `Backend.convolve`."""
     result = torch.nn.functional.conv2d(
@@ -19,5 +17,5 @@ def convolve(
         weight.permute(0, 3, 1, 2),
         bias,
         padding=weight.shape[1] // 2,
-    ).permute(0, 2, 3, 1)
-    return activation(result) if activation else result
+    )
+    return (result.relu_() if rectify else result).permute(0, 2, 3, 1)

@@ -1,16 +1,18 @@
 """The matrix-product convolution on the tape, moving its entries in place.
 
-Columns are shifted apart from rows, and on the smaller array, because their short
-runs are slow to copy.
+A shift along either axis is one long run over the flattened array, after which the
+entries that wrapped round an edge are put right.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 from arrayflows import ops
 from arrayflows.autodiff.node import record
-from arrayflows.backend import Array
+from arrayflows.backend import Array, Shape, backend_of
 from arrayflows.backend.convolution import ProductConvolution, offsets, overlap
 
 
@@ -18,45 +20,76 @@ class TapeConvolution(ProductConvolution):
     """Records `spread` and `collect` whole, each as the gradient of the other."""
 
     def spread(self, planes: Array, size: int, sign: int) -> Array:
-        def adjoint(g: Array) -> Array:
-            return self.collect(g, -sign)
-
-        return record("spread", _Linear(_spread, adjoint), (planes, size, sign))
+        move = _Move(_spread, size, sign, lambda g: self.collect(g, -sign))
+        return record("spread", move, (planes,))
 
     def collect(self, parts: Array, sign: int) -> Array:
         size = parts.shape[0]
+        move = _Move(_collect, size, sign, lambda g: self.spread(g, size, -sign))
+        return record("collect", move, (parts,))
 
-        def adjoint(g: Array) -> Array:
-            return self.spread(g, size, -sign)
+    def rectified(self, columns: Array, bias: Array) -> Array:
+        # The sum is never stored: its gradient is gated by the sign of the result.
+        result = record("add", partial(_as_kernel, _rectified), (columns, bias))
+        return record("gate", _Gate(), (result,))
 
-        return record("collect", _Linear(_collect, adjoint), (parts, size, sign))
+
+class _Gate:
+    """Passes on an array that is already rectified, with the gradient of ReLU."""
+
+    def __call__(self, x: Array) -> Array:
+        return x
+
+    def pull_back(self, g: Array, x: Array) -> tuple[Array]:
+        return (_as_kernel(_gated, g, x),)
+
+
+def _as_kernel(function: Callable[..., tuple[Array]], a: Array, b: Array) -> Array:
+    return backend_of(a).elementwise(function, (a, b), (False, False), ())[0]
+
+
+def _rectified(x: Array, bias: Array) -> tuple[Array]:
+    return (backend_of(x).relu(x + bias),)
+
+
+def _gated(g: Array, x: Array) -> tuple[Array]:
+    return (ops.namespace(x).where(x > 0, g, 0.0),)
 
 
 @dataclass(frozen=True)
-class _Linear:
-    """Moves the columns and rows of an array, with the gradient that the sweep asks."""
+class _Move:
+    """A linear function of one array, which knows its own gradient."""
 
     function: Callable[[Array, Sequence[int]], Array]
+    size: int
+    sign: int
     adjoint: Callable[[Array], Array]
 
-    def __call__(self, x: Array, size: int, sign: int) -> Array:
-        return self.function(x, offsets(size, sign))
+    def __call__(self, x: Array) -> Array:
+        return self.function(x, offsets(self.size, self.sign))
 
-    def pull_back(self, g: Array, *_: Any) -> tuple[Array, None, None]:
-        return self.adjoint(g), None, None
+    def pull_back(self, g: Array, x: Array) -> tuple[Array]:
+        return (self.adjoint(g),)
+
+
+@lru_cache(maxsize=1024)
+def _runs(shape: Shape, axis: int, offset: int) -> tuple[Any, Any, Any]:
+    """A shift's target and source in the flat array, and its gap in the shaped one."""
+    stride = shape[-1] if axis == -2 else 1
+    target, source, _ = overlap(math.prod(shape), -1, offset * stride)
+    return target, source, overlap(shape[axis], axis, offset)[2]
 
 
 def _spread(planes: Array, shifts: Sequence[int]) -> Array:
     xp = ops.namespace(planes)
     for axis in (-1, -2):
-        shape = (len(shifts), *planes.shape)
-        copies = xp.empty(shape, dtype=planes.dtype, device=planes.device)
-        for copy, offset in zip(copies, shifts, strict=True):
-            target, source, gap = overlap(planes.shape[axis], axis, offset)
-            copy[target] = planes[source]
+        shape, flat = planes.shape, planes.ravel()
+        planes = xp.empty((len(shifts), *shape), dtype=flat.dtype, device=flat.device)
+        for copy, offset in zip(planes, shifts, strict=True):
+            target, source, gap = _runs(shape, axis, offset)
+            copy.ravel()[target] = flat[source]
             if offset:
                 copy[gap] = 0
-        planes = copies
     return planes
 
 
@@ -65,8 +98,9 @@ def _collect(parts: Array, shifts: Sequence[int]) -> Array:
         total = parts[len(shifts) // 2].copy()
         for part, offset in zip(parts, shifts, strict=True):
             if offset:
-                target, source, _ = overlap(total.shape[axis], axis, offset)
-                view = total[target]
-                view += part[source]
+                target, source, gap = _runs(total.shape, axis, offset)
+                edge, run = total[gap].copy(), total.ravel()[target]
+                run += part.ravel()[source]
+                total[gap] = edge
         parts = total
     return parts

@@ -7,7 +7,6 @@ of the kernel.
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ class ProductConvolution:
         weight: "Array",
         images: "Array",
         bias: "Array",
-        activation: Callable[[Any], Any] | None,
+        rectify: bool,
     ) -> "Array":
         xp, (outputs, size, _, inputs) = self.backend.xp, weight.shape
         grid, taps = tuple(images.shape[:3]), size * size
@@ -36,15 +35,19 @@ class ProductConvolution:
             matrix = xp.permute_dims(weight, (1, 2, 0, 3))
             parts = xp.reshape(matrix, (taps * outputs, inputs)) @ columns
             planes = self.collect(xp.reshape(parts, (size, size, outputs, *grid)), 1)
-            result = xp.reshape(planes, (outputs, pixels)) + bias[:, None]
-            result = activation(result) if activation else result
+            result = xp.reshape(planes, (outputs, pixels))
         else:
             if size > 1:
                 patches = self.spread(xp.reshape(columns, (inputs, *grid)), size, 1)
                 columns = xp.reshape(patches, (taps * inputs, pixels))
-            matrix = xp.reshape(weight, (outputs, taps * inputs))
-            result = self.backend.dense(matrix, columns, bias, activation)
+            result = xp.reshape(weight, (outputs, taps * inputs)) @ columns
+        bias = bias[:, None]
+        result = self.rectified(result, bias) if rectify else result + bias
         return xp.reshape(result.mT, (*grid, outputs))
+
+    def rectified(self, columns: "Array", bias: "Array") -> "Array":
+        """relu(columns + bias)."""
+        return self.backend.relu(columns + bias)
 
     def spread(self, planes: "Array", size: int, sign: int) -> "Array":
         """Stack a shifted copy for each offset, on two new leading axes."""

@@ -46,7 +46,7 @@ class ImageFlow(Flow):
 
     def recipe(self, flip: bool) -> Recipe:
         """Tell `fit` how to treat images."""
-        return ImageRecipe(flip=flip)
+        return ImageRecipe.of(self, flip)
 
     def log_prob(self, x: Any, context: Any = None) -> Array:
         """The log-density of float images. `bits_per_dim` scores pixels."""

@@ -1,7 +1,6 @@
 """Convolutional networks that condition one part of an image on another."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,10 +33,8 @@ class Convolution(Module):
         asarray = get_backend().asarray
         return Convolution(*[asarray(x.astype(np.float32)) for x in (weight, bias)])
 
-    def __call__(
-        self, images: Array, activation: Callable[[Array], Array] | None = None
-    ) -> Array:
-        return backend_of(images).convolve(self.weight, images, self.bias, activation)
+    def __call__(self, images: Array, rectify: bool = False) -> Array:
+        return backend_of(images).convolve(self.weight, images, self.bias, rectify)
 
 
 class ImageNetwork(Module):
@@ -78,6 +75,12 @@ class ImageNetwork(Module):
         shapes = [layer.weight.shape for layer in (self.first, *self.middle, self.last)]
         return max(max(o, i, rows * cols * min(o, i)) for o, rows, cols, i in shapes)
 
+    @property
+    def fan_in(self) -> int:
+        """The most inputs that one hidden unit sums, not counting the first layer's."""
+        sizes = [math.prod(layer.weight.shape[1:]) for layer in self.middle]
+        return max(sizes, default=self.last.weight.shape[-1])
+
     def __call__(self, x: Any, context: Any = None) -> Array:
         """Apply the network to images, and to a context of shape `(..., context)`."""
         self, x, context = bring_together(self, x, context)
@@ -95,7 +98,7 @@ class ImageNetwork(Module):
         batch, grid = tuple(x.shape[:-3]), tuple(x.shape[-3:-1])
         images = ops.reshape(x, (math.prod(batch), *grid, x.shape[-1]))
         if self.embedding is None or context is None:
-            hidden = self.first(images, _relu)
+            hidden = self.first(images, rectify=True)
         else:
             context = ops.broadcast_to(context, (*batch, self.context_size))
             context = ops.reshape(context, (images.shape[0], 1, 1, self.context_size))
@@ -135,7 +138,7 @@ class ConvNet(ImageNetwork):
         self.middle = (Convolution.new(hidden, hidden, 1, rng),)
 
     def between(self, hidden: Array) -> Array:
-        return self.middle[0](hidden, _relu)
+        return self.middle[0](hidden, rectify=True)
 
 
 class ResidualConvNet(ImageNetwork):
@@ -166,6 +169,6 @@ class ResidualConvNet(ImageNetwork):
     def between(self, hidden: Array) -> Array:
         active = hidden
         for inner, outer in zip(self.middle[::2], self.middle[1::2], strict=True):
-            hidden = hidden + outer(inner(active, _relu))
+            hidden = hidden + outer(inner(active, rectify=True))
             active = _relu(hidden)
         return active

@@ -1,5 +1,6 @@
 """How `fit` treats images: kept as uint8, and dequantised afresh for each batch."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,10 +8,15 @@ import numpy as np
 
 from arrayflows.backend import Array, Backend
 from arrayflows.backend.transfer import dtype_name, transfer
+from arrayflows.images.networks import ImageNetwork
 from arrayflows.images.pixels import as_images, as_pixels, within_levels
 from arrayflows.training.batches import Source
 from arrayflows.training.recipe import Recipe
 from arrayflows.training.rows import Form, Rows, workplace
+from arrayflows.tree import Module, walk
+
+# Feature maps of fewer entries than this are not worth a thread of their own.
+PIECE_ENTRIES = 2**17
 
 
 class PixelForm(Form):
@@ -54,10 +60,20 @@ class ImageRecipe(Recipe):
     """The defaults of `fit` for an image flow."""
 
     batch_size: int = 16
-    learning_rate: float = 3e-3
-    max_norm: float = 5.0
     held_out: float = 256
     flip: bool = False
+
+    @staticmethod
+    def of(flow: Module, flip: bool) -> "ImageRecipe":
+        """Adam moves a unit in proportion to its inputs, so wide networks go slower."""
+        nodes = [node for _, node in walk(flow)]
+        fan_ins = [node.fan_in for node in nodes if isinstance(node, ImageNetwork)]
+        entries = max(getattr(node, "row_entries", 1) for node in nodes)
+        return ImageRecipe(
+            learning_rate=1e-2 * min(1, 64 / max(fan_ins, default=640)),
+            piece_rows=math.ceil(PIECE_ENTRIES / entries),
+            flip=flip,
+        )
 
     def form(self, form: Form) -> Form:
         return PixelForm(**vars(form))

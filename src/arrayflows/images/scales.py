@@ -1,7 +1,7 @@
 """Passing from one scale of an image to the next."""
 
 from arrayflows import ops
-from arrayflows.backend import Array, Shape
+from arrayflows.backend import Array, Shape, backend_of
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import apply
 from arrayflows.bijections.intervals import overall
@@ -122,8 +122,8 @@ class FactorOut(Bijection):
 
 def split_channels(x: Array, count: int) -> tuple[Array, Array]:
     """The first `count` channels, and the others."""
-    columns = ops.columns(x)
-    return _like(x, columns[:count, :]), _like(x, columns[count:, :])
+    first, rest = backend_of(x).split(ops.columns(x), (count, x.shape[-1] - count))
+    return _like(x, first), _like(x, rest)
 
 
 def join_channels(first: Array, second: Array) -> Array:

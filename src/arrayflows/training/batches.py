@@ -44,7 +44,7 @@ class Batches:
         batch_size = min(batch_size, max(256, 1 << (total - 1).bit_length()))
         own = math.ceil(batch_size * int(counts.max()) / total)
         self.steps = math.ceil(total / batch_size)
-        self._size = math.ceil(own / group.devices) * group.devices
+        self.size = math.ceil(own / group.devices) * group.devices
         self._unit = float(weights.sum()) / self.steps
         self._data, self._seed = data, (seed, group.rank)
         self._backend, self._device = group.backend, device
@@ -77,7 +77,7 @@ class Batches:
             map(self._data.read, itertools.repeat(rng))
         )
         pool = [next(parts)]
-        span = max(1, block_rows(pool[0]) // self._size)
+        span = max(1, block_rows(pool[0]) // self.size)
         for first in range(0, self.steps, span):
             last = min(first + span, self.steps)
             wanted = max(1, last * count // self.steps - first * count // self.steps)
@@ -92,7 +92,7 @@ class Batches:
     def _deal(self, rows: Rows, steps: int, seed: int) -> Iterator[tuple[Array, ...]]:
         """Deal shuffled rows round the batches like cards, so all get a fair share."""
         store, device = self._store
-        xp, size, length = store.xp, self._size, rows.length
+        xp, size, length = store.xp, self.size, rows.length
         dtype = getattr(xp, self._data.form.dtype)
         entries = size * math.prod(rows.x.shape[1:])
         bundle = max(1, min(BUNDLE, BLOCK_ENTRIES // entries))
@@ -112,7 +112,7 @@ class Batches:
     def _unbundle(self, part: Array | None, bundle: int) -> Any:
         if part is None:
             return [None] * bundle
-        part = ops.reshape(part, (bundle, self._size, *part.shape[1:]))
+        part = ops.reshape(part, (bundle, self.size, *part.shape[1:]))
         return self._backend.xp.unstack(transfer(part, self._backend, self._device))
 
 

@@ -10,13 +10,13 @@ from arrayflows.backend import Array
 from arrayflows.backend.group import Group
 from arrayflows.distributions.base import Distribution
 from arrayflows.placement import home_of
-from arrayflows.training.batches import Batches, Source
+from arrayflows.training.batches import Batches
 from arrayflows.training.calibration import calibrate
 from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_alike
-from arrayflows.training.data import Data
 from arrayflows.training.frames import with_names
 from arrayflows.training.history import History
 from arrayflows.training.loop import Loop
+from arrayflows.training.pieces import count_pieces
 from arrayflows.training.prepare import meet, require_spread, train_and_held_out
 from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
@@ -95,11 +95,9 @@ def fit(
         train, held = train_and_held_out(given, validation, form, recipe, seed)
     require_spread(train, group)
 
-    def source(data: Data) -> Source:
-        dealt = Batches(data, batch_size, seed, device, group)
-        return recipe.source(dealt, backend, (seed, group.rank), data is train)
-
-    batches = source(train)
+    dealt = Batches(train, batch_size, seed, device, group)
+    batches = recipe.source(dealt, backend, (seed, group.rank), training=True)
+    pieces = count_pieces(dealt.size, recipe.piece_rows or dealt.size)
     stopping = Stopping.of(epochs, patience, batches.steps)
     learning_rate = _either(learning_rate, recipe.learning_rate)
     rate = schedule(learning_rate, stopping.epochs * batches.steps)
@@ -121,7 +119,8 @@ def fit(
             "Every process must pass the same flow, columns and settings to fit.",
         )
     start = calibrate(unnamed, batches, group)
-    stepper, keeper = Stepper(start, negative_log_likelihood, max_norm, group), None
+    stepper = Stepper(start, negative_log_likelihood, max_norm, group, pieces)
+    keeper = held_out = None
     if checkpoint is not None:
         prints = [data.fingerprint() for data in (train, held) if data]
         origin = {
@@ -131,7 +130,10 @@ def fit(
         }
         keeper = Keeper(checkpoint, origin, stepper)
 
-    held_out, alarm = held and source(held), Alarm(time_limit, started, group)
+    if held:
+        dealt = Batches(held, batch_size, seed, device, group)
+        held_out = recipe.source(dealt, backend, (seed, group.rank), training=False)
+    alarm = Alarm(time_limit, started, group)
     if checkpoint is None and not callable(learning_rate):
         rate = alarm.cooled(rate)
     loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)

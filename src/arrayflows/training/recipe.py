@@ -17,12 +17,14 @@ class Recipe:
 
     Attributes:
         held_out: The most rows that `validation="auto"` sets aside.
+        piece_rows: How many rows are worth a core of their own, if the flow knows.
     """
 
     batch_size: int = 256
     learning_rate: float = 3e-3
     max_norm: float = 5.0
     held_out: float = math.inf
+    piece_rows: int | None = None
 
     def form(self, form: Form) -> Form:
         """How rows are checked and stored, given what any flow of this shape takes."""

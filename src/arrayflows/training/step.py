@@ -13,6 +13,7 @@ from arrayflows.backend.group import Group
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
 from arrayflows.training.opaque import refuse_outside_weights
+from arrayflows.training.pieces import in_pieces
 from arrayflows.tree import Module, Structure, flatten, walk
 
 # Called as objective(module, *batch). Returns the loss, a scalar.
@@ -77,11 +78,17 @@ class _Programs(NamedTuple):
 class Stepper:
     """Minimises an objective over a module's parameters with clipped Adam steps.
 
-    In a group, the loss is the sum of the objective over all devices.
+    In a group, the loss is the sum of the objective over all devices. An objective
+    that is a sum over rows may be taken in several `pieces`, where that pays.
     """
 
     def __init__(
-        self, module: Module, objective: Objective, max_norm: float, group: Group
+        self,
+        module: Module,
+        objective: Objective,
+        max_norm: float,
+        group: Group,
+        pieces: int = 1,
     ) -> None:
         refuse_outside_weights(module)
         if not (trainable := parameters(module)):
@@ -95,7 +102,8 @@ class Stepper:
         self._fixed = tuple([x for path, x in leaves if path not in trainable])
         self._shared = tuple(map(group.share, self._fixed))
         make = _programs if self._layout.structure.opaque else _cached_programs
-        self._run = make(group, self._layout, objective, max_norm)
+        pieces = pieces if self._device == "cpu" else 1
+        self._run = make(group, self._layout, objective, max_norm, pieces)
         arrays = map(group.backend.stop_gradient, trainable.values())
         self._first = State(*self._run.start((), *arrays))
 
@@ -136,22 +144,27 @@ class Stepper:
 
 
 def _programs(
-    group: Group, layout: _Layout, objective: Objective, max_norm: float
+    group: Group, layout: _Layout, objective: Objective, max_norm: float, pieces: int
 ) -> _Programs:
     backend, xp = group.backend, group.backend.xp
+    shared = len(State._fields) + 1  # a step's inputs before the batch
 
     def start(_: tuple[()], *trainable: Array) -> tuple[Array, ...]:
         weights = _ravel(list(trainable))
         moments = [xp.zeros_like(weights) for _ in range(2)]
         return weights, *moments, *[xp.zeros_like(weights[0]) for _ in range(3)]
 
-    def step(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
-        state, (rate, *batch) = State(*inputs[:6]), inputs[6:]
+    def descend(
+        fixed: tuple[Array, ...], weights: Array, *batch: Array
+    ) -> tuple[Array, Array]:
         loss, gradients = backend.value_and_grad(
             lambda trainable: objective(layout.build(trainable, fixed), *batch),
-            layout.unravel(state.weights),
+            layout.unravel(weights),
         )
-        loss, gradient = group.sum(loss), group.sum(_ravel(gradients))
+        return group.sum(loss), group.sum(_ravel(gradients))
+
+    def update(loss: Array, gradient: Array, *inputs: Array) -> tuple[Array, ...]:
+        state, rate = State(*inputs[:-1]), inputs[-1]
         norm = xp.sqrt(gradient @ gradient)
         finite = xp.isfinite(loss) & xp.isfinite(norm)
         taken = xp.astype(finite, norm.dtype)
@@ -172,6 +185,9 @@ def _programs(
         total = state.loss + xp.where(finite, ops.astype(loss, norm.dtype), 0.0)
         return *moved, state.count + taken, total, state.skipped + (1 - taken)
 
+    def step(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
+        return update(*descend(fixed, inputs[0], *inputs[shared:]), *inputs[:shared])
+
     def add_loss(
         fixed: tuple[Array, ...], weights: Array, total: Array, *batch: Array
     ) -> tuple[Array]:
@@ -184,12 +200,13 @@ def _programs(
     # A user's function is run as written, unless devices must share the work.
     opaque, alone = layout.structure.opaque, group == Group(backend)
     prepare = (lambda f: partial(backend.call, f)) if opaque else backend.compile
-    return _Programs(
-        prepare(start),
-        prepare(step) if alone else group.compile(step, shared=len(State._fields) + 1),
-        prepare(add_loss),
-        prepare(unravel),
-    )
+    if not alone:
+        stepping = group.compile(step, shared)
+    elif pieces > 1 and not opaque:
+        stepping = in_pieces(backend, descend, update, shared, pieces)
+    else:
+        stepping = prepare(step)
+    return _Programs(prepare(start), stepping, prepare(add_loss), prepare(unravel))
 
 
 _cached_programs = lru_cache(maxsize=64)(_programs)
