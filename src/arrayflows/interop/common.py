@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from arrayflows.backend import Array, Shape
 from arrayflows.backend.transfer import transfer
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import fewest
 from arrayflows.context import check_context, joint_batch
 from arrayflows.distributions import Distribution, Mixture
-from arrayflows.placement import as_array, home_of
-from arrayflows.tree import Module, remembered, walk
+from arrayflows.placement import as_array, holdings, home_of
+from arrayflows.tree import Module, map_arrays, remembered, walk
 
 T = TypeVar("T")
 
@@ -23,6 +25,24 @@ def check_type(given: T, expected: type, name: str) -> T:
             f"not {type(given).__name__}."
         )
     return given
+
+
+def moved(module: Any, expected: type, name: str, backend: str) -> Any:
+    """Check a module's class, and bring all its arrays to the host's backend."""
+    held = holdings(check_type(module, expected, name))
+    if not held.hosted and held.place and held.place.backend.name == backend:
+        return module
+    if isinstance(module, Distribution):
+        # Parameters given as Python numbers must not widen its draws.
+        module = map_arrays(
+            module,
+            lambda x: x.astype(held.dtype) if _is_number(x) else x,
+        )
+    return module.to(backend)
+
+
+def _is_number(x: Array) -> bool:
+    return isinstance(x, np.ndarray | np.generic) and not x.ndim and x.dtype == float
 
 
 def main_call(module: Module) -> Callable[..., Any]:

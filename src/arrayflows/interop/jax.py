@@ -6,7 +6,7 @@ import jax
 import jax.export
 
 from arrayflows.backend import get_backend, is_array
-from arrayflows.interop.common import check_type, example_inputs, main_call
+from arrayflows.interop.common import example_inputs, main_call, moved
 from arrayflows.params import parameters
 from arrayflows.tree import Module, flatten, walk
 
@@ -50,7 +50,7 @@ def export(
         x, context: Example rows, which fix the other axes and the floating type.
         platforms: Such as `("cpu", "cuda")`; by default, JAX's present one.
     """
-    call = main_call(check_type(flow, Module, "flow").to("jax"))
+    call = main_call(moved(flow, Module, "flow", "jax"))
     rows = jax.export.symbolic_shape("rows")
     inputs = [
         jax.ShapeDtypeStruct((*rows, *example.shape[1:]), example.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 from flax import nnx
 
 from arrayflows.backend import is_array
-from arrayflows.interop.common import check_type, main_call
+from arrayflows.interop.common import main_call, moved
 from arrayflows.params import parameters
 from arrayflows.tree import Module, flatten, substitute, walk
 
@@ -24,7 +24,7 @@ class FlowModule(nnx.Module):
     """
 
     def __init__(self, flow: Module) -> None:
-        flow = check_type(flow, Module, "flow").to("jax")
+        flow = moved(flow, Module, "flow", "jax")
         networks = {path: x for path, x in walk(flow) if isinstance(x, nnx.Module)}
         flow = substitute(flow, lambda path, x: Module() if path in networks else x)
         trainable = parameters(flow)

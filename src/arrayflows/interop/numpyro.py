@@ -15,8 +15,8 @@ from arrayflows.distributions import Distribution
 from arrayflows.domains import Interval
 from arrayflows.interop.common import (
     bound_context,
-    check_type,
     is_reparameterised,
+    moved,
     shape_after,
 )
 from arrayflows.interop.supports import OntoInterval, as_constraint
@@ -50,7 +50,7 @@ class FlowDistribution(numpyro.distributions.Distribution):  # type: ignore[misc
     pytree_data_fields = ("flow", "context")
 
     def __init__(self, flow: Distribution, context: Any = None) -> None:
-        self.flow = check_type(flow, Distribution, "flow").to("jax")
+        self.flow = moved(flow, Distribution, "flow", "jax")
         self.context = bound_context(self.flow, context)
         super().__init__(joint_batch(flow.batch_shape, self.context), flow.event_shape)
 
@@ -83,7 +83,7 @@ class FlowTransform(transforms.Transform):  # type: ignore[misc]
     """A bijection with its context. `as_transform` makes one."""
 
     def __init__(self, bijection: Bijection, context: Any = None) -> None:
-        self.bijection = check_type(bijection, Bijection, "bijection").to("jax")
+        self.bijection = moved(bijection, Bijection, "bijection", "jax")
         self.context = bound_context(self.bijection, context)
 
     @property

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from arrayflows.backend import get_backend, is_array
-from arrayflows.interop.common import check_type, example_inputs, main_call
+from arrayflows.interop.common import example_inputs, main_call, moved
 from arrayflows.params import parameters
 from arrayflows.placement import holdings
 from arrayflows.tree import Module, flatten, map_arrays, walk
@@ -22,7 +22,7 @@ class FlowModule(nn.Module):
 
     def __init__(self, flow: Module) -> None:
         super().__init__()
-        flow = check_type(flow, Module, "flow").to("torch")
+        flow = moved(flow, Module, "flow", "torch")
         trainable = parameters(flow)
         self._structure = flatten(flow).structure
         self._places: list[tuple[list[str], str]] = []
@@ -118,10 +118,8 @@ def as_module(flow: Module) -> FlowModule:
 
 def in_torch(given: Any, expected: type, name: str) -> Any:
     """Check a flow or a `FlowModule`, and bring a flow to torch."""
-    flow = check_type(current(given), expected, name)
-    place = holdings(flow).place
-    at_home = place and place.backend.name == "torch" and not holdings(flow).hosted
-    return given if at_home or flow is not given else flow.to("torch")
+    flow = moved(current(given), expected, name, "torch")
+    return given if isinstance(given, FlowModule) else flow
 
 
 def current(source: Any) -> Any:
@@ -139,10 +137,10 @@ def export(flow: Any, x: Any, context: Any = None) -> torch.export.ExportedProgr
         x, context: Example rows, which fix the other axes and the floating type.
     """
     module = flow if isinstance(flow, FlowModule) else FlowModule(flow)
-    device = holdings(module.live).place
+    place = holdings(module.live).place
     # torch would take a batch of one example for a constant.
     inputs = tuple(
-        torch.cat([example[:1].detach()] * 2).to(device and device.device)
+        torch.cat([example[:1].detach()] * 2).to(place and place.device)
         for example in example_inputs(x, context, get_backend("torch"))
     )
     rows = {0: torch.export.Dim("rows")}
