@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import flows, frameworks, images, memory, parts, report, tables
+from . import flows, frameworks, images, memory, parts, report, tables, variational
 from .cases import FLOWS, WORK, Shape
 from .contenders import BACKENDS, PEERS
 
@@ -14,6 +14,7 @@ SUITES = {
     "memory": memory,
     "tables": tables,
     "images": images,
+    "variational": variational,
 }
 
 
@@ -67,6 +68,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--only", nargs="+", choices=[*frameworks.NAMES, "normflows"])
     add("--rounds", type=positive, default=3, help="timed turns for each contender")
     add("--seconds", type=positive, help="train for so long, and score the test images")
+
+    add = suites["variational"].add_argument
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
 
     if not arguments or arguments[0] not in {*SUITES, "-h", "--help"}:
         arguments = ["flows", *arguments]
