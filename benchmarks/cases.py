@@ -29,7 +29,7 @@ class Shape:
             raise ArgumentTypeError(
                 f"expected features/hidden/layers with 2 features or more, got {text}"
             )
-        return cls(*sizes)
+        return cls(sizes[0], sizes[1], sizes[2])
 
     def __str__(self) -> str:
         return f"{self.features}/{self.hidden}/{self.layers}"

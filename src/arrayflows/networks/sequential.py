@@ -94,8 +94,8 @@ def _solve_run(
     def step(
         state: tuple[Array, ...], index: Array, *parts: Array
     ) -> tuple[Array, ...]:
-        (score, *found), (given, *parts) = state, parts
-        sums, weights, scales = [parts[i * (depth + 1) :] for i in range(3)]
+        (score, *found), (given, *rest) = state, parts
+        sums, weights, scales = [rest[i * (depth + 1) :] for i in range(3)]
 
         def total(level: int) -> Array:
             weight, width = weights[level], found[level].shape[0]
