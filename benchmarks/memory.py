@@ -1,6 +1,8 @@
 """Measure the memory that log_prob needs beyond its input and output (Linux only)."""
 
+import gc
 import re
+import time
 from argparse import Namespace
 from pathlib import Path
 
@@ -23,7 +25,9 @@ def run(options: Namespace) -> None:
 
 def _measure(backend: str, case: Case) -> tuple[int, float]:
     job = contenders.build(backend, case)
-    # Making the input may have needed a copy, so restart the peak from here.
+    # Making the input may have needed a copy, which JAX frees in its own time.
+    time.sleep(1)
+    gc.collect()
     Path("/proc/self/clear_refs").write_text("5")
     before = _peak_bytes()
     seconds = job.seconds()

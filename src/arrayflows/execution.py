@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from arrayflows import ops
-from arrayflows.backend import Array, Backend, Program, Shape, backend_of
+from arrayflows.backend import Array, Backend, Program, Shape, backend_of, is_array
+from arrayflows.backend.rows import HOST_ENTRIES
 from arrayflows.context import spread
 from arrayflows.tree import Module, Structure, flatten, remembered, walk
 
@@ -46,6 +47,24 @@ def run(
     if ndim == 1:
         return outputs
     return tuple([ops.reshape(x, (*rows, *x.shape[1:])) for x in outputs])
+
+
+def is_bulky(module: Module, x: Any, context: Any, event: Shape) -> bool:
+    """Whether `x` is a table on the host that is too large to cast or move whole.
+
+    Its rows must be single events, with one context each or one for all.
+    """
+    if not is_array(x) or x.ndim != len(event) + 1 or backend_of(x).is_traced([x]):
+        return False
+    if math.prod(x.shape) <= HOST_ENTRIES or backend_of(x).device_of(x) != "cpu":
+        return False
+    arrays, structure = flatten(module)
+    if context is not None:
+        shape, rows = tuple(context.shape) if is_array(context) else (0, 0), x.shape[0]
+        if shape[:-1] not in ((), (1,), (rows,)) or shape == (rows,):
+            return False
+        arrays = (*arrays, context)
+    return not (structure.opaque or any(backend_of(y).is_traced([y]) for y in arrays))
 
 
 def line_up(context: Array | None, batch: Shape, rows: Shape | None) -> Array | None:

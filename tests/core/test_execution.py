@@ -25,6 +25,20 @@ def test_chunks_agree_with_single_rows(backend):
     )
 
 
+@pytest.mark.parametrize("context", [CONTEXT, CONTEXT[0]], ids=["paired", "shared"])
+def test_a_large_table_is_scored_and_drawn_in_blocks(backend, monkeypatch, context):
+    flow = wide_flow()
+    whole = host(flow.log_prob(X, context))
+    for module in (af.execution, af.distributions.base):
+        monkeypatch.setattr(module, "HOST_ENTRIES", 3 * 4096)
+    np.testing.assert_allclose(
+        host(flow.log_prob(X.astype(float), context)), whole, 1e-5
+    )
+    draws, density = map(host, flow.sample_and_log_prob(9001, CONTEXT[0], rng=0))
+    assert len(np.unique(draws, axis=0)) == 9001
+    np.testing.assert_allclose(host(flow.log_prob(draws, CONTEXT[0])), density, 1e-4)
+
+
 def test_concurrent_callers_agree_and_restore_thread_limits(backend):
     threadpoolctl = pytest.importorskip("threadpoolctl")
     flow = wide_flow()

@@ -5,7 +5,10 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+# The sizes of arrays: in a chunk that should stay in cache, in a block that bounds
+# the memory of a large call, and in either on a GPU.
 CACHE_ENTRIES = 2**19
+HOST_ENTRIES = 2**23
 GPU_ENTRIES = 2**27
 
 
@@ -13,6 +16,12 @@ def chunk_rows(width: int, entries: int = CACHE_ENTRIES) -> int:
     """The power of two of rows that gives an array of about `entries` entries."""
     rows = max(entries // max(width, 1), 1)
     return 1 << round(math.log2(rows))
+
+
+def block_ends(shape: Sequence[int], entries: int) -> list[tuple[int, int]]:
+    """Divide the first axis into blocks of about `entries` entries."""
+    rows, size = shape[0], chunk_rows(math.prod(shape[1:]), entries)
+    return [(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
 def cut(x: Any, start: int, stop: int) -> Any:

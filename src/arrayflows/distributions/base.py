@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Random, Shape, get_backend, is_array
-from arrayflows.backend.rows import GPU_ENTRIES, chunk_rows
+from arrayflows.backend.rows import GPU_ENTRIES, HOST_ENTRIES, block_ends, cut
 from arrayflows.backend.transfer import transfer
 from arrayflows.bijections.base import Bijection
 from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import REALS, Interval
-from arrayflows.execution import line_up, run
+from arrayflows.execution import is_bulky, line_up, run
 from arrayflows.frames import Names, names_of, read_table
 from arrayflows.placement import adapt, as_array, bring_together, holdings, home_of
 from arrayflows.tree import Module, derived, walk
 
 if TYPE_CHECKING:
     from arrayflows.distributions.transformed import Transformed
-
-NOISE_ENTRIES = 2**23
 
 
 class Distribution(Module):
@@ -123,6 +121,16 @@ class Distribution(Module):
         It is −inf outside the support, and NaN only where the input holds NaN.
         """
         x, context = _by_name(self, x, "x"), _by_name(self, context, "context")
+        if self.batch_shape or not is_bulky(self, x, context, self.event_shape):
+            return self._score(x, context)[0]
+        paired = context is not None and context.ndim == 2
+        blocks = (
+            self._score(cut(x, *ends), cut(context, *ends) if paired else context)
+            for ends in block_ends(x.shape, HOST_ENTRIES)
+        )
+        return home_of(self, [x]).backend.join_rows(blocks, x.shape[0])[0]
+
+    def _score(self, x: Array, context: Array | None) -> tuple[Array, ...]:
         self, x, context = bring_together(self, x, context, self.fixed_dtype)
         context, event = check_context(self, context), self.event_shape
         if event == (1,) and x.ndim <= 1 and x.shape != event:
@@ -144,7 +152,7 @@ class Distribution(Module):
         self, context = self.embed(context)
         rows = self._rows(batch)
         inputs = ops.broadcast_to(x, batch + event), line_up(context, batch, rows)
-        return run(_log_prob, self, inputs, rows)[0]
+        return run(_log_prob, self, inputs, rows)
 
     def sample(
         self, shape: int | Shape = (), context: Any = None, *, rng: Any = None
@@ -192,13 +200,12 @@ class Distribution(Module):
             return run(_sample, self, inputs, rows, scored)
 
         # Drawing in blocks keeps the noise from doubling the memory of a large sample.
-        size = math.prod(batch[1:] + self.event_shape)
-        entries = NOISE_ENTRIES if device in (None, "cpu") else GPU_ENTRIES
-        if not shape or shape[0] * size <= entries:
+        entries = HOST_ENTRIES if device in (None, "cpu") else GPU_ENTRIES
+        if not shape or math.prod(batch + self.event_shape) <= entries:
             return draw(batch)
-        step, total = chunk_rows(size, entries), shape[0]
-        sizes = [min(step, total - start) for start in range(0, total, step)]
-        return backend.join_rows((draw((n, *batch[1:])) for n in sizes), total)
+        ends = block_ends(batch + self.event_shape, entries)
+        blocks = (draw((stop - start, *batch[1:])) for start, stop in ends)
+        return backend.join_rows(blocks, batch[0])
 
     def _rows(self, batch: Shape) -> Shape:
         return batch[: len(batch) - len(self.batch_shape)]
