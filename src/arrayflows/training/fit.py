@@ -36,6 +36,7 @@ def fit(
     epochs: int | None = None,
     learning_rate: float | Callable[[int], float] | None = None,
     max_norm: float | None = None,
+    l2: float = 0.0,
     validation: Any = "auto",
     patience: int | None = None,
     time_limit: float | None = None,
@@ -64,6 +65,7 @@ def fit(
         learning_rate: The peak of a short warm-up and a cosine decay over `epochs`,
             0.003 for a table. Or a function from the step's number to its rate.
         max_norm: A longer gradient is scaled down to this length; 5 for a table.
+        l2: Penalise the loss by this times the sum of the squared parameters.
         validation: The fraction of rows to hold out, or held-out data: `x`,
             `(x, context)`, `(x, context, weights)` or batches. With 0, the fit runs
             for exactly `epochs` and returns the last weights. "auto" is a tenth,
@@ -89,6 +91,7 @@ def fit(
     recipe, seed = recipe_of(flow, flip), checks.count(seed, "seed", 0)
     batch_size = checks.count(_either(batch_size, recipe.batch_size), "batch_size")
     max_norm = positive(_either(max_norm, recipe.max_norm), "max_norm")
+    l2 = 0.0 if l2 == 0 else positive(l2, "l2")
     backend, device = home_of(flow)
     group = backend.group(device) if distributed else Group(backend)
     with group.together():
@@ -111,6 +114,7 @@ def fit(
         rate(0),
         rate(batches.steps),
         flip,
+        l2,
     ]
     if group.size > 1:
         require_alike(
@@ -119,7 +123,7 @@ def fit(
             "Every process must pass the same flow, columns and settings to fit.",
         )
     start = calibrate(unnamed, batches, group)
-    stepper = Stepper(start, negative_log_likelihood, max_norm, group, pieces)
+    stepper = Stepper(start, negative_log_likelihood, max_norm, group, pieces, l2)
     keeper = held_out = None
     if checkpoint is not None:
         prints = [data.fingerprint() for data in (train, held) if data]

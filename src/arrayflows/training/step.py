@@ -80,6 +80,7 @@ class Stepper:
 
     In a group, the loss is the sum of the objective over all devices. An objective
     that is a sum over rows may be taken in several `pieces`, where that pays.
+    The steps, but not the reported loss, include a penalty of `l2` · Σ weights².
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Stepper:
         max_norm: float,
         group: Group,
         pieces: int = 1,
+        l2: float = 0.0,
     ) -> None:
         refuse_outside_weights(module)
         if not (trainable := parameters(module)):
@@ -103,7 +105,7 @@ class Stepper:
         self._shared = tuple(map(group.share, self._fixed))
         make = _programs if self._layout.structure.opaque else _cached_programs
         pieces = pieces if self._device == "cpu" else 1
-        self._run = make(group, self._layout, objective, max_norm, pieces)
+        self._run = make(group, self._layout, objective, max_norm, pieces, l2)
         arrays = map(group.backend.stop_gradient, trainable.values())
         self._first = State(*self._run.start((), *arrays))
 
@@ -144,7 +146,12 @@ class Stepper:
 
 
 def _programs(
-    group: Group, layout: _Layout, objective: Objective, max_norm: float, pieces: int
+    group: Group,
+    layout: _Layout,
+    objective: Objective,
+    max_norm: float,
+    pieces: int,
+    l2: float,
 ) -> _Programs:
     backend, xp = group.backend, group.backend.xp
     shared = len(State._fields) + 1  # a step's inputs before the batch
@@ -165,6 +172,7 @@ def _programs(
 
     def update(loss: Array, gradient: Array, *inputs: Array) -> tuple[Array, ...]:
         state, rate = State(*inputs[:-1]), inputs[-1]
+        gradient = gradient + 2 * l2 * state.weights if l2 else gradient
         norm = xp.sqrt(gradient @ gradient)
         finite = xp.isfinite(loss) & xp.isfinite(norm)
         taken = xp.astype(finite, norm.dtype)
