@@ -39,6 +39,7 @@ class ActNorm(Affine):
         """Return the layer that standardises `x` in one direction."""
         columns = to_host(ops.columns(x)).astype(np.float64)
         mean = average(columns.mean(axis=1))
+        mean += average(np.mean(columns - mean[:, None], axis=1))  # what rounding lost
         spread = np.sqrt(average(np.mean((columns - mean[:, None]) ** 2, axis=1)))
         # A channel that is constant but for rounding keeps its scale.
         noise = 4 * ops.namespace(x).finfo(x.dtype).eps * np.abs(mean)

@@ -23,7 +23,7 @@ from arrayflows.images.flow import ImageFlow
 from arrayflows.images.networks import ConvNet, ResidualConvNet
 from arrayflows.images.pixels import image_shape
 from arrayflows.images.scales import FactorOut, Squeeze
-from arrayflows.params import Const
+from arrayflows.params import Const, with_parameters
 
 
 class MultiScaleFlow(ImageFlow):
@@ -125,20 +125,26 @@ class Glow(MultiScaleFlow):
             height, width, channels = shape = Squeeze().forward_shape(shape)
             network = partial(ConvNet, hidden=hidden, context=context, seed=rng)
             layers: list[Bijection] = []
-            for step in range(steps):
-                layers += [
-                    ActNorm(channels),
-                    # Inverted, it multiplies when scoring and solves when sampling.
-                    LULinear(channels).invert(),
-                    # The convolution starts as the identity, so the halves take turns.
-                    ChannelCoupling(shape, network, complement=step % 2 == 1),
-                ]
+            for _ in range(steps):
+                # Inverted, it multiplies when scoring and solves when sampling.
+                mixing = _rotation(channels, rng).invert()
+                layers += [ActNorm(channels), mixing, ChannelCoupling(shape, network)]
             if depth + 1 < scales:
                 rest = height, width, channels // 2
                 layers.append(FactorOut(scale(rest, rng, depth + 1)))
             return _chain(_squeezed(layers))
 
         super().__init__(scale, scales, shape, **options)
+
+
+def _rotation(channels: int, rng: np.random.Generator) -> LULinear:
+    """A random rotation, its rows reordered and its columns signed to suit LULinear."""
+    from scipy.linalg import lu  # slow to import, and only Glow needs it
+
+    _, lower, upper = lu(np.linalg.qr(rng.standard_normal((channels, channels)))[0])
+    upper *= np.sign(np.diag(upper))
+    factors = np.tril(lower, -1) + np.triu(upper, 1) + np.diag(np.log(np.diag(upper)))
+    return with_parameters(LULinear(channels), {"factors": factors})
 
 
 class ImageRealNVP(MultiScaleFlow):
