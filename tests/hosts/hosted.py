@@ -52,9 +52,8 @@ def exportable(name):
         flow = af.Glow((4, 4, 1), scales=1, steps=1, hidden=4)
         return perturbed(flow, 0.05), lambda n: (np.abs(np.tanh(rows(n, 4, 4, 1))),)
     table = 1.7e9 + 100 * rows(50, 2).astype(np.float64)
-    flow = af.estimate_density(table, progress=False, **SMALL_FIT)
+    flow = af.estimate_density(table, progress=False)
     return flow, lambda n: (1.7e9 + 100 * rows(n, 2, seed=2).astype(np.float64),)
 
 
-SMALL_FIT = {}
 EXPORTABLE = ["spline", "autoregressive", "image", "table"]

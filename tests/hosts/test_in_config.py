@@ -40,5 +40,7 @@ def test_what_does_not_fit_is_refused():
         from_config(config, {})
     with pytest.raises(ValueError, match="belong to no field"):
         from_config(config, arrays | {"extra": np.ones(1)})
-    with pytest.raises(TypeError, match="module must be an arrayflows Module, not dict"):
+    with pytest.raises(
+        TypeError, match="module must be an arrayflows Module, not dict"
+    ):
         to_config(config)

@@ -34,7 +34,11 @@ def test_an_ensemble_trains_under_jit_vmap_and_scan():
 
 
 def test_the_mask_covers_a_larger_model():
-    model = {"head": jnp.ones(2), "count": jnp.arange(2), "flow": af.Affine(0.0, af.Const(2.0))}
+    model = {
+        "head": jnp.ones(2),
+        "count": jnp.arange(2),
+        "flow": af.Affine(0.0, af.Const(2.0)),
+    }
     mask = trainable(model)
     assert jax.tree.structure(mask) == jax.tree.structure(model)
     assert jax.tree.leaves(mask) == [False, True, False, True]

@@ -15,7 +15,9 @@ def test_nnx_trains_the_flow_and_a_native_conditioner_inside_it():
     coupling = af.Coupling([1, 0], af.Conditioner(network, af.Shift(), changed=1))
     base = af.Normal(af.Const(np.zeros(2)), af.Const(1.0))
     module = as_module(af.Chain([coupling, af.Scale((2,))])(base).to(dtype="float32"))
-    optimiser = nnx.Optimizer(module, optax.adamw(0.05, weight_decay=0.01), wrt=nnx.Param)
+    optimiser = nnx.Optimizer(
+        module, optax.adamw(0.05, weight_decay=0.01), wrt=nnx.Param
+    )
     x = rows(2000, 2) @ np.float32([[1, 3], [0, 2]])
 
     @nnx.jit

@@ -89,7 +89,9 @@ def test_a_fitted_bijection_lets_nuts_into_the_neck_of_a_funnel():
 def test_both_adapters_are_pytrees_and_agree_under_plates():
     flow, context = affine_flow(2), rows(4, 2)
     base = dist.Normal(jnp.zeros(3, "float32")).to_event(1)
-    transformed = dist.TransformedDistribution(base, as_transform(flow.bijection, context))
+    transformed = dist.TransformedDistribution(
+        base, as_transform(flow.bijection, context)
+    )
 
     @jax.jit
     def draw(q):

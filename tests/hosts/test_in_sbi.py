@@ -35,7 +35,9 @@ def test_npe_finds_both_moons(tmp_path, monkeypatch):
     npe = NPE(PRIOR, builder(layers=4, hidden=(32, 32)), show_progress_bars=False)
     npe.append_simulations(theta, two_moons(theta))
     npe.train(training_batch_size=200, learning_rate=5e-3, max_num_epochs=40)
-    posterior = pickle.loads(pickle.dumps(npe.build_posterior())).set_default_x(observed)
+    posterior = pickle.loads(pickle.dumps(npe.build_posterior())).set_default_x(
+        observed
+    )
     draws = posterior.sample((2000,), show_progress_bars=False)
 
     # Each true draw explains the observation by a point 0.1 ± 0.01 from a centre.

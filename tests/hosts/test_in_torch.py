@@ -114,7 +114,10 @@ def test_a_native_conditioner_becomes_a_submodule():
     network = nn.Linear(1, 4)
     coupling = af.Coupling([1, 0, 0], af.Conditioner(network, af.Affine(), changed=2))
     module = as_module(coupling)
-    assert {id(p) for p in module.parameters()} == {id(network.weight), id(network.bias)}
+    assert {id(p) for p in module.parameters()} == {
+        id(network.weight),
+        id(network.bias),
+    }
     other = copy.deepcopy(module).double()
     y, log_det = other(X.double())
     assert_close((y.float(), log_det.float()), coupling.forward_and_log_det(X))
@@ -124,5 +127,7 @@ def test_a_native_conditioner_becomes_a_submodule():
 
 
 def test_only_a_flow_can_be_wrapped():
-    with pytest.raises(TypeError, match="flow must be an arrayflows Module, not Linear"):
+    with pytest.raises(
+        TypeError, match="flow must be an arrayflows Module, not Linear"
+    ):
         as_module(nn.Linear(1, 1))

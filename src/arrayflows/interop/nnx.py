@@ -12,11 +12,11 @@ from arrayflows.tree import Module, flatten, substitute, walk
 __all__ = ["Fixed", "FlowModule", "as_module"]
 
 
-class Fixed(nnx.Variable[Any]):
+class Fixed(nnx.Variable[Any]):  # type: ignore[misc]
     """An array of a flow that training leaves as it is."""
 
 
-class FlowModule(nnx.Module):
+class FlowModule(nnx.Module):  # type: ignore[misc]
     """Holds a flow's trainable arrays as `nnx.Param`, and the others as `Fixed`.
 
     They are keyed by their dotted paths. NNX networks inside the flow become

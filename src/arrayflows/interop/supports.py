@@ -25,7 +25,9 @@ def as_constraint(
     elif low == -math.inf:
         each = constraints.real if high == math.inf else constraints.less_than(high)
     elif high == math.inf:
-        each = (constraints.greater_than_eq if closed else constraints.greater_than)(low)
+        each = (constraints.greater_than_eq if closed else constraints.greater_than)(
+            low
+        )
     else:
         each = constraints.interval(low, high)
     return constraints.independent(each, ndims) if ndims else each
@@ -64,7 +66,10 @@ class OntoInterval(ScalarBijection):
 
     def untransform(self, y: Array) -> Array:
         xp, (has_low, has_high, low, high) = ops.namespace(y), self._ends()
-        above, below = xp.where(has_low, y - low, 1.0), xp.where(has_high, high - y, 1.0)
+        above, below = (
+            xp.where(has_low, y - low, 1.0),
+            xp.where(has_high, high - y, 1.0),
+        )
         return xp.where(
             has_low,
             xp.where(has_high, xp.log(above / below), _undo_softplus(above)),

@@ -35,7 +35,9 @@ class FlowTransform(Transform):
 
     bijective = True
 
-    def __init__(self, bijection: Any, context: Any = None, cache_size: int = 0) -> None:
+    def __init__(
+        self, bijection: Any, context: Any = None, cache_size: int = 0
+    ) -> None:
         super().__init__(cache_size)
         self.source = in_torch(bijection, Bijection, "bijection")
         self.context = bound_context(current(self.source), context)
