@@ -18,6 +18,18 @@ PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 SCRATCH = TemporaryDirectory()  # shared by the sessions of one run
 EXTRAS = {"numpy": ["fast"], "torch": ["torch"], "jax": ["jax"]}
 EVERY_EXTRA = ["torch", "jax", "plot", "conformance"]
+# For each host: our extras, its own requirements, and its files in tests/hosts.
+HOSTS = {
+    "torch": (["torch"], [], ["torch", "torch_distributions", "torch_compilers"]),
+    "pyro": (["torch"], ["pyro-ppl>=1.9"], ["pyro"]),
+    "sbi": (["torch"], ["sbi>=0.28"], ["sbi"]),
+    "onnx": (["torch"], ["onnxruntime>=1.32", "onnxscript>=0.7"], ["onnx"]),
+    "jax": (["jax"], ["flatbuffers"], ["jax", "jax_export"]),
+    "equinox": (["jax"], ["equinox>=0.13"], ["equinox"]),
+    "nnx": (["jax"], ["flax>=0.12"], ["nnx"]),
+    "numpyro": (["jax"], ["numpyro>=0.22"], ["numpyro"]),
+    "sklearn": (["fast"], ["pandas>=2.2", "scikit-learn>=1.6"], ["sklearn"]),
+}
 
 
 def group(*names: str) -> tuple[str, ...]:
@@ -121,6 +133,16 @@ def quickstart(session: nox.Session, source: str) -> None:
         session.run("python", shutil.copy(ROOT / "examples/quickstart.py", "."))
         if not Path("quickstart.png").exists():
             session.error("The example saved no picture.")
+
+
+@nox.session(default=False)
+@nox.parametrize("name", list(HOSTS), ids=list(HOSTS))
+def hosts(session: nox.Session, name: str) -> None:
+    """Test one adapter in its host. Named files fail if the host is missing."""
+    extras, requirements, files = HOSTS[name]
+    pinned = group("torch") if "torch" in extras else ()
+    install(session, extras, *group("test"), *pinned, *requirements)
+    pytest(session, *[f"tests/hosts/test_in_{file}.py" for file in files])
 
 
 @nox.session(python=["3.11", "3.12", "3.13"], default=False)
