@@ -4,12 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import flows, frameworks, images, memory, parts, report, tables, variational
+from . import flows, frameworks, images, loops, memory, parts, report, tables, variational
 from .cases import FLOWS, WORK, Shape
 from .contenders import BACKENDS, PEERS
 
 SUITES = {
     "flows": flows,
+    "loops": loops,
     "parts": parts,
     "memory": memory,
     "tables": tables,
@@ -46,6 +47,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--step-rows", nargs="+", type=positive, help="rows in a training batch")
     add("--steps", type=positive, help="steps in one call of fit (default: by size)")
     add("--only", nargs="+", choices=[*frameworks.NAMES, *PEERS])
+    add("--rounds", type=positive, default=5, help="timed turns for each contender")
+
+    add = suites["loops"].add_argument
+    add("--device", choices=list(BACKENDS), default="cpu")
+    add("--shapes", nargs="+", type=Shape.parse, default=[small, large], help=sizes)
+    add("--rows", type=positive, default=512, help="rows in a training batch")
+    add("--only", nargs="+", choices=[*loops.LOOPS, *PEERS])
     add("--rounds", type=positive, default=5, help="timed turns for each contender")
 
     add = suites["parts"].add_argument
