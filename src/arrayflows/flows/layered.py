@@ -47,7 +47,7 @@ class LayeredFlow(Flow):
         Args:
             features: The width of a row.
             context: The width of its context.
-            layers: The number of coupling or autoregressive layers.
+            layers: The number of coupling layers, or of autoregressive ones.
             hidden: The widths of each conditioner's hidden layers.
             activation: "relu", "silu", "gelu", "tanh", "softplus" or "elu".
             linear: Whether to put a learned linear map between layers.
