@@ -64,7 +64,8 @@ class Coupling(Bijection):
         columns = ops.reshape(x, (math.prod(batch), len(self.mask))).mT
         if self._order:
             columns = backend.permute(columns, self._order)
-        kept, changed = columns[: self._kept, :].mT, columns[self._kept :, :].mT
+        sizes = self._kept, len(self.mask) - self._kept
+        kept, changed = [part.mT for part in backend.split(columns, sizes)]
         return (
             ops.reshape(kept, (*batch, kept.shape[1])),
             ops.reshape(changed, (*batch, changed.shape[1])),
