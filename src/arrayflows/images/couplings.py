@@ -109,6 +109,8 @@ class ChannelCoupling(ImageCoupling):
     (5,)
     """
 
+    __init__ = ImageCoupling.__init__  # or type checkers make one from the fields
+
     def channels(self) -> tuple[int, int]:
         if self.shape[2] < 2:
             raise ValueError(
@@ -136,6 +138,8 @@ class CheckerboardCoupling(ImageCoupling):
     >>> layer.forward_log_det(np.ones((5, 4, 6, 1))).shape
     (5,)
     """
+
+    __init__ = ImageCoupling.__init__  # or type checkers make one from the fields
 
     def channels(self) -> tuple[int, int]:
         return self.shape[2] + 1, self.shape[2]
