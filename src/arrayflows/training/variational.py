@@ -100,29 +100,32 @@ def fit_variational(
     backend, device = home_of(flow)
     dtype = flow.fixed_dtype or holdings(flow).dtype
     dtype = dtype if dtype and backend.has_float64() else "float32"
-    flow = adapt(flow, backend, device, None if flow.fixed_dtype else dtype)
-    if context is not None:
-        context = transfer(context, backend, device, dtype)
-    noise = Noise(flow, check_context(flow, context), dtype, batch_size, steps, seed)
-    stepper = VariationalStepper(_with_fixed_mixing(flow), target, max_norm)
-    target.check(stepper.draw(stepper.start(), *next(noise.epoch(0))))
+    with backend.current(device):
+        flow = adapt(flow, backend, device, None if flow.fixed_dtype else dtype)
+        if context is not None:
+            context = transfer(context, backend, device, dtype)
+        noise = Noise(
+            flow, check_context(flow, context), dtype, batch_size, steps, seed
+        )
+        stepper = VariationalStepper(_with_fixed_mixing(flow), target, max_norm)
+        target.check(stepper.draw(stepper.start(), *next(noise.epoch(0))))
 
-    alarm, epochs = (
-        Alarm(time_limit, started, stepper.group),
-        math.ceil(steps / noise.steps),
-    )
-    rate = rate if callable(learning_rate) else alarm.cooled(rate)
-    loop = Loop(stepper, noise, None, rate, Stopping(epochs, epochs), alarm, None)
-    fitted, record = loop.train(progress)
-    flow = with_parameters(flow, parameters(fitted))
-    evidence = estimate_evidence(
-        flow,
-        log_density,
-        context=context,
-        draws=draws,
-        batch_size=batch_size,
-        seed=seed,
-    )
+        alarm, epochs = (
+            Alarm(time_limit, started, stepper.group),
+            math.ceil(steps / noise.steps),
+        )
+        rate = rate if callable(learning_rate) else alarm.cooled(rate)
+        loop = Loop(stepper, noise, None, rate, Stopping(epochs, epochs), alarm, None)
+        fitted, record = loop.train(progress)
+        flow = with_parameters(flow, parameters(fitted))
+        evidence = estimate_evidence(
+            flow,
+            log_density,
+            context=context,
+            draws=draws,
+            batch_size=batch_size,
+            seed=seed,
+        )
     return flow, VariationalHistory(
         **vars(evidence),
         train=record.train,
