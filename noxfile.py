@@ -107,6 +107,17 @@ def backend(session: nox.Session, name: str) -> None:
 
 
 @nox.session
+def cuda(session: nox.Session) -> None:
+    """Check the CUDA kernels and the calls of CuPy. This needs g++, but no GPU."""
+    extras = ["torch", "cupy13", "conformance"]
+    install(
+        session, extras, *group("test", "torch"), "cuda-bindings", "nvidia-cuda-nvrtc"
+    )
+    session.env["ARRAYFLOWS_REQUIRE_CUDA_TOOLS"] = "1"  # or these tests could skip
+    pytest(session, "tests/gpu", ledger())
+
+
+@nox.session
 def plugin(session: nox.Session) -> None:
     """Install the example backend, and run the conformance suite on it."""
     install(session, ["conformance"], *group("test"), "./examples/strict_backend")
