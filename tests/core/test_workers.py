@@ -46,6 +46,7 @@ def test_a_worker_gets_the_same_results(backend, method):
     expected = work(flow)  # which starts the threads that a fork leaves behind
     if (backend.name, method) == ("jax", "fork"):
         flow = flow.to("numpy")  # JAX itself does not survive a fork
+        expected = work(flow)
     with multiprocessing.get_context(method).Pool(1) as pool:
         actual = pool.apply_async(work, [flow]).get(timeout=120)
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)

@@ -10,7 +10,6 @@ QUICK = {
     "test_in_config.py": "numpy",
     "test_in_jax.py": "jax",
     "test_in_nnx.py": "flax",
-    "test_in_sklearn.py": "sklearn",
     "test_in_torch.py": "torch",
     "test_in_torch_distributions.py": "torch",
 }

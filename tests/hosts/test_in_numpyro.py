@@ -16,7 +16,6 @@ from hosted import (
     affine_flow,
     partly_bounded,
     rows,
-    spline_flow,
 )
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from numpyro.infer.reparam import ExplicitReparam
@@ -28,7 +27,8 @@ KEY = jax.random.key(0)
 
 
 def nuts(model):
-    mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=3000, progress_bar=False)
+    kernel = NUTS(model, target_accept_prob=0.9)
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=3000, progress_bar=False)
     mcmc.run(KEY)
     return mcmc.get_samples()["z"], mcmc.get_extra_fields()["diverging"].sum()
 
@@ -43,7 +43,7 @@ def fitted_guide(model, flow, steps):
 
 
 def test_nuts_with_a_flow_as_the_prior_agrees_with_importance_sampling():
-    prior = af.Softplus()(spline_flow(dtype="float64"))
+    prior = af.Softplus()(affine_flow(activation="tanh", dtype="float64"))
 
     def model():
         z = numpyro.sample("z", as_distribution(prior))

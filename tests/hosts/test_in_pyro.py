@@ -45,8 +45,9 @@ def test_the_score_of_a_draw_has_the_gradient_of_inverting_it():
     module = as_module(affine_flow())
     q = as_distribution(module).expand([5])
     x, weights = q.rsample(), list(module.parameters())
-    kept = torch.autograd.grad(q.log_prob(x).sum(), weights, retain_graph=True)
-    inverted = torch.autograd.grad(q.log_prob(x.clone()).sum(), weights)
+    options = {"retain_graph": True, "materialize_grads": True}
+    kept = torch.autograd.grad(q.log_prob(x).sum(), weights, **options)
+    inverted = torch.autograd.grad(q.log_prob(x.clone()).sum(), weights, **options)
     assert_close(kept, inverted, atol=1e-4, rtol=1e-4)
 
 

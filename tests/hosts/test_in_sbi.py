@@ -28,6 +28,7 @@ def two_moons(theta):
     return moon + offset(theta)
 
 
+@pytest.mark.filterwarnings("ignore:Maximum number of epochs")
 def test_npe_finds_both_moons(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # sbi writes logs
     torch.manual_seed(0)

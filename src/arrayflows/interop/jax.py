@@ -6,6 +6,7 @@ import jax
 import jax.export
 
 from arrayflows.backend import get_backend, is_array
+from arrayflows.backend.transfer import is_floating
 from arrayflows.interop.common import example_inputs, main_call, moved
 from arrayflows.params import parameters
 from arrayflows.tree import Module, flatten, walk
@@ -32,7 +33,7 @@ def trainable(tree: Any) -> Any:
 
 def _mask(node: Any) -> Any:
     if not isinstance(node, Module):
-        return is_array(node) and jax.dtypes.issubdtype(node.dtype, jax.numpy.inexact)
+        return is_array(node) and is_floating(node)
     paths = parameters(node)
     flags = [path in paths for path, item in walk(node) if is_array(item)]
     return flatten(node).structure.build(flags)
@@ -41,7 +42,7 @@ def _mask(node: Any) -> Any:
 def export(
     flow: Module, x: Any, context: Any = None, *, platforms: Any = None
 ) -> jax.export.Exported:
-    """Export `log_prob`, or a bijection's `forward_and_log_det`, for any number of rows.
+    """Export `log_prob`, or `forward_and_log_det`, for any number of rows.
 
     The result holds the weights, and runs without arrayflows.
 

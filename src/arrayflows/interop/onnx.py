@@ -34,7 +34,7 @@ def export(
     model = torch.onnx.export(
         program,
         output_names=next(v for k, v in names.items() if isinstance(current(flow), k)),
-        dynamic_shapes=[{0: "rows"}] * (1 if context is None else 2),
+        dynamic_shapes=[{0: "rows"}] if context is None else [{0: "rows"}, None],
         verbose=False,
     )
     assert model is not None

@@ -64,6 +64,8 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         scaler, seed = StandardScaler(), _seed(self.random_state)
         X = scaler.fit_transform(X, sample_weight=sample_weight)
+        counted = len(X) if sample_weight is None else np.count_nonzero(sample_weight)
+        one_row = 1.5 / counted if self.validation > 0 else -np.inf  # hold out no less
         size = {"layers": self.layers, "hidden": self.hidden}
         flow, self.history_ = fit(
             self.architecture(X.shape[1], **size, seed=seed, backend=self.backend),
@@ -72,7 +74,7 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
-            validation=self.validation,
+            validation=max(self.validation, one_row),
             seed=seed,
             progress=False,
         )

@@ -62,7 +62,7 @@ class FlowModule(nn.Module):
         leaves = self._leaves()
         if torch.compiler.is_compiling():
             return self._structure.build(leaves)
-        # A flow remembers facts about itself, so keep it while its tensors are the same.
+        # A flow remembers facts about itself, so keep it until its tensors change.
         key = [(id(x), x.dtype, x.device, x.shape) for x in leaves]
         known, flow = self._built
         if key != known:
