@@ -120,7 +120,7 @@ class Keeper:
         if self._stepper.group.rank:
             return
         fetch = self._stepper.to_host
-        state = {name: fetch(x) for name, x in run.state._asdict().items()}
+        state = dict(zip(State._fields, map(fetch, run.state.arrays), strict=False))
         began = time.monotonic()  # the wait for the device was not spent on writing
         history, best = run.history._asdict(), fetch(run.best)
         save(

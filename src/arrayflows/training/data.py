@@ -82,7 +82,7 @@ class Data:
         # A row's own values pick its side, which needs no memory and no fixed order.
         def side(held: bool, rng: np.random.Generator | None) -> Iterator[Rows]:
             for rows in self.read(rng):
-                chosen = _hashes(rows, seed) < fraction * 2.0**64
+                chosen = hashes_of(rows, seed) < fraction * 2.0**64
                 yield rows.take(np.flatnonzero(chosen == held))
 
         return (
@@ -94,7 +94,7 @@ class Data:
         """A number that tells this data from any other."""
         total = count = 0
         for rows in self.blocks():
-            hashes = _hashes(rows, 0)
+            hashes = hashes_of(rows, 0)
             if self.ordered:
                 places = np.arange(count, count + rows.length, dtype=np.uint64)
                 hashes = _mix(hashes + places)
@@ -115,7 +115,7 @@ def _mix(bits: np.ndarray) -> np.ndarray:
     return bits ^ bits >> 31
 
 
-def _hashes(rows: Rows, seed: int) -> np.ndarray:
+def hashes_of(rows: Rows, seed: int) -> np.ndarray:
     """Sixty-four random-looking bits for each row, which depend on its values alone."""
     parts = [part for part in rows if part is not None]
     flat = [part.reshape(rows.length, math.prod(part.shape[1:])) for part in parts]

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from arrayflows import checks, ops
-from arrayflows.backend import Array
+from arrayflows import checks
 from arrayflows.backend.group import Group
 from arrayflows.distributions.base import Distribution
 from arrayflows.placement import home_of
@@ -16,11 +15,12 @@ from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_
 from arrayflows.training.frames import with_names
 from arrayflows.training.history import History
 from arrayflows.training.loop import Loop
+from arrayflows.training.objective import Dropped, WithDropout, negative_log_likelihood
 from arrayflows.training.pieces import count_pieces
 from arrayflows.training.prepare import meet, require_spread, train_and_held_out
 from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
-from arrayflows.training.step import Stepper
+from arrayflows.training.step import Smoothing, Stepper
 from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
 
 D = TypeVar("D", bound=Distribution)
@@ -37,6 +37,9 @@ def fit(
     learning_rate: float | Callable[[int], float] | None = None,
     max_norm: float | None = None,
     l2: float = 0.0,
+    weight_decay: float = 0.0,
+    dropout: float = 0.0,
+    average: int = 0,
     validation: Any = "auto",
     patience: int | None = None,
     time_limit: float | None = None,
@@ -66,6 +69,11 @@ def fit(
             0.003 for a table. Or a function from the step's number to its rate.
         max_norm: A longer gradient is scaled down to this length; 5 for a table.
         l2: Penalise the loss by this times the sum of the squared parameters.
+        weight_decay: Each step shrinks the trainable arrays by this times its rate.
+        dropout: The share of hidden units of autoregressive layers that each row
+            trains without.
+        average: Validate and return a running average of the weights, over about
+            this many steps.
         validation: The fraction of rows to hold out, or held-out data: `x`,
             `(x, context)`, `(x, context, weights)` or batches. With 0, the fit runs
             for exactly `epochs` and returns the last weights. "auto" is a tenth,
@@ -91,7 +99,13 @@ def fit(
     recipe, seed = recipe_of(flow, flip), checks.count(seed, "seed", 0)
     batch_size = checks.count(_either(batch_size, recipe.batch_size), "batch_size")
     max_norm = positive(_either(max_norm, recipe.max_norm), "max_norm")
-    l2 = 0.0 if l2 == 0 else positive(l2, "l2")
+    smoothing = Smoothing(
+        _zero_or_positive(l2, "l2"),
+        _zero_or_positive(weight_decay, "weight_decay"),
+        checks.count(average, "average", 0),
+    )
+    if (dropout := _zero_or_positive(dropout, "dropout")) >= 1:
+        raise ValueError(f"dropout must be in [0, 1), not {dropout}.")
     backend, device = home_of(flow)
     group = backend.group(device) if distributed else Group(backend)
     with group.together():
@@ -114,7 +128,8 @@ def fit(
         rate(0),
         rate(batches.steps),
         flip,
-        l2,
+        smoothing,
+        dropout,
     ]
     if group.size > 1:
         require_alike(
@@ -123,7 +138,10 @@ def fit(
             "Every process must pass the same flow, columns and settings to fit.",
         )
     start = calibrate(unnamed, batches, group)
-    stepper = Stepper(start, negative_log_likelihood, max_norm, group, pieces, l2)
+    if dropout:
+        batches = WithDropout(batches, flow, backend, (seed, group.rank))
+    objective = Dropped(dropout) if dropout else negative_log_likelihood
+    stepper = Stepper(start, objective, max_norm, group, pieces, smoothing)
     keeper = held_out = None
     if checkpoint is not None:
         prints = [data.fingerprint() for data in (train, held) if data]
@@ -149,9 +167,5 @@ def _either(given: Any, default: Any) -> Any:
     return default if given is None else given
 
 
-def negative_log_likelihood(
-    flow: Distribution, x: Array, context: Array | None, weights: Array
-) -> Array:
-    """The weighted sum of −log p over a batch."""
-    density = ops.sum_last(flow.log_density(x, context), len(flow.batch_shape))
-    return -ops.namespace(x).sum(weights * density)
+def _zero_or_positive(value: Any, name: str) -> float:
+    return 0.0 if value == 0 else positive(value, name)

@@ -67,5 +67,5 @@ class Run(NamedTuple):
             return Run(state, history, self.best, self.lowest)
         history = history._replace(best_epoch=len(history.train))
         return Run(
-            state, history, state.weights, math.inf if held_out is None else held_out
+            state, history, state.offered, math.inf if held_out is None else held_out
         )

@@ -80,7 +80,7 @@ class Loop:
 
     def _finish_epoch(self) -> None:
         state, loss, skipped = self.stepper.collect(self._run.state)
-        held_out = self._held_out_loss(state.weights)
+        held_out = self._held_out_loss(state.offered)
         self._run = self._run.after_epoch(state, loss, skipped, held_out)
 
     def _held_out_loss(self, weights: Any) -> float | None:

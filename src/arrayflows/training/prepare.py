@@ -9,10 +9,10 @@ import numpy as np
 
 from arrayflows.backend import backend_of, is_array
 from arrayflows.backend.group import Group
-from arrayflows.distributions.base import Distribution
+from arrayflows.distributions.base import Distribution, refuse_lost_names
+from arrayflows.frames import names_of, read_table
 from arrayflows.placement import adapt, holdings, home_of, working_dtype
 from arrayflows.training.data import Data, as_rows, first_batch, open_data
-from arrayflows.training.frames import names_of, read_table
 from arrayflows.training.recipe import Recipe
 from arrayflows.training.rows import Form, Rows
 
@@ -28,8 +28,9 @@ def meet(flow: D, given: Rows) -> tuple[D, Form]:
         )
     shape = flow.batch_shape + flow.event_shape
     first = first_batch(given, len(shape))
-    columns = getattr(flow, "columns", None) or names_of(first.x)
-    context_columns = getattr(flow, "context_columns", None) or names_of(first.context)
+    refuse_lost_names(flow, first.x)
+    columns = flow.columns or names_of(first.x)
+    context_columns = flow.context_columns or names_of(first.context)
     arrays = [part for part in (first.x, first.context) if is_array(part)]
     for x in arrays:
         if holdings(flow).place is None and not isinstance(x, np.ndarray):

@@ -43,9 +43,14 @@ def recipe_of(flow: Distribution, flip: bool) -> Recipe:
         raise TypeError(f"flip must be True or False, not {flip!r}.")
     if hasattr(flow, "recipe"):
         return flow.recipe(flip)
+    refuse_flip(flow, flip)
+    return Recipe()
+
+
+def refuse_flip(flow: Distribution, flip: bool) -> None:
+    """Raise ValueError if asked to mirror the rows of a table."""
     if flip:
         raise ValueError(
             f"flip must be False for a {type(flow).__name__}: only an image flow, "
             "such as Glow, has images to mirror."
         )
-    return Recipe()

@@ -11,7 +11,7 @@ from arrayflows import ops
 from arrayflows.backend import Array, Backend, Shape, backend_of, get_backend
 from arrayflows.backend.transfer import dtype_name, transfer
 from arrayflows.domains import REALS, Interval
-from arrayflows.training.frames import Names, read_table
+from arrayflows.frames import Names, read_table
 
 
 class Rows(NamedTuple):
@@ -153,9 +153,17 @@ class Form:
     def _clean_x(self, given: Array, start: int) -> Array:
         x = self._finite(given, "x", start)
         if self.support != REALS:
-            low, high = self.support.low, self.support.high
-            rule = f"within the flow's support, from {low} to {high}"
-            self._require(self.support.contains(x), x, "x", rule, start)
+            backend = backend_of(x)
+            place = backend, backend.device_of(x)
+            support = self.support.map_arrays(lambda end: transfer(end, *place))
+            if not backend.xp.all(inside := support.contains(x)):
+                ends = support.map_arrays(to_host)
+                low, high = [
+                    np.broadcast_to(end, x.shape).flat[np.argmin(to_host(inside))]
+                    for end in (ends.low, ends.high)
+                ]
+                rule = f"within the flow's support, from {low!s} to {high!s}"
+                self._require(inside, x, "x", rule, start)
         return x
 
     def _finite(self, given: Array, name: str, start: int) -> Array:

@@ -29,6 +29,7 @@ class State(NamedTuple):
         count: The steps taken.
         loss: The sum of their losses, since it was last collected.
         skipped: Likewise, those left out as their loss or gradient was not finite.
+        average: The running average of the weights, if one is kept.
     """
 
     weights: Array
@@ -37,6 +38,25 @@ class State(NamedTuple):
     count: Array
     loss: Array
     skipped: Array
+    average: Array | None = None
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """The fields that are in use."""
+        return self[:-1] if self.average is None else self[:]
+
+    @property
+    def offered(self) -> Array:
+        """The weights to validate and to return."""
+        return self.weights if self.average is None else self.average
+
+
+class Smoothing(NamedTuple):
+    """What holds the weights back, as `fit` describes it. Zero leaves a part out."""
+
+    l2: float = 0.0
+    weight_decay: float = 0.0
+    average: int = 0
 
 
 class _Layout(NamedTuple):
@@ -80,7 +100,6 @@ class Stepper:
 
     In a group, the loss is the sum of the objective over all devices. An objective
     that is a sum over rows may be taken in several `pieces`, where that pays.
-    The steps, but not the reported loss, include a penalty of `l2` · Σ weights².
     """
 
     def __init__(
@@ -90,7 +109,7 @@ class Stepper:
         max_norm: float,
         group: Group,
         pieces: int = 1,
-        l2: float = 0.0,
+        smoothing: Smoothing = Smoothing(),  # noqa: B008
     ) -> None:
         refuse_outside_weights(module)
         if not (trainable := parameters(module)):
@@ -105,18 +124,18 @@ class Stepper:
         self._shared = tuple(map(group.share, self._fixed))
         make = _programs if self._layout.structure.opaque else _cached_programs
         pieces = pieces if self._device == "cpu" else 1
-        self._run = make(group, self._layout, objective, max_norm, pieces, l2)
+        self._run = make(group, self._layout, objective, max_norm, pieces, smoothing)
         arrays = map(group.backend.stop_gradient, trainable.values())
         self._first = State(*self._run.start((), *arrays))
 
     def start(self) -> State:
         """The state before the first step."""
-        return State(*map(self.group.share, self._first))
+        return State(*map(self.group.share, self._first.arrays))
 
     def step(self, state: State, learning_rate: float, *batch: Array | None) -> State:
         """Take one step, without waiting for the device."""
         rate = self.group.backend.scalar(learning_rate, state.weights)
-        return State(*self._run.step(self._shared, *state, rate, *batch))
+        return State(*self._run.step(self._shared, *state.arrays, rate, *batch))
 
     def collect(self, state: State) -> tuple[State, float, int]:
         """Wait for the device, and take the loss and skipped steps out of a state."""
@@ -151,15 +170,18 @@ def _programs(
     objective: Objective,
     max_norm: float,
     pieces: int,
-    l2: float,
+    smoothing: Smoothing,
 ) -> _Programs:
     backend, xp = group.backend, group.backend.xp
-    shared = len(State._fields) + 1  # a step's inputs before the batch
+    # A step's inputs before the batch are the arrays of the state, and the rate.
+    shared = len(State._fields) + bool(smoothing.average)
 
     def start(_: tuple[()], *trainable: Array) -> tuple[Array, ...]:
         weights = _ravel(list(trainable))
         moments = [xp.zeros_like(weights) for _ in range(2)]
-        return weights, *moments, *[xp.zeros_like(weights[0]) for _ in range(3)]
+        counts = [xp.zeros_like(weights[0]) for _ in range(3)]
+        average = weights + 0.0 if smoothing.average else None
+        return State(weights, *moments, *counts, average).arrays
 
     def descend(
         fixed: tuple[Array, ...], weights: Array, *batch: Array
@@ -172,7 +194,8 @@ def _programs(
 
     def update(loss: Array, gradient: Array, *inputs: Array) -> tuple[Array, ...]:
         state, rate = State(*inputs[:-1]), inputs[-1]
-        gradient = gradient + 2 * l2 * state.weights if l2 else gradient
+        if smoothing.l2:
+            gradient = gradient + 2 * smoothing.l2 * state.weights
         norm = xp.sqrt(gradient @ gradient)
         finite = xp.isfinite(loss) & xp.isfinite(norm)
         taken = xp.astype(finite, norm.dtype)
@@ -182,16 +205,21 @@ def _programs(
         (gradient,) = backend.elementwise(
             _scaled, (gradient, factor), (False, False), ()
         )
+        weights, rate = state.weights, rate * taken
+        if smoothing.weight_decay:  # Loshchilov and Hutter 2019
+            weights = weights * (1 - smoothing.weight_decay * rate)
         moved = backend.adam(
-            state.weights,
-            gradient,
-            state.mean,
-            state.square,
-            state.count + 1,
-            rate * taken,
+            weights, gradient, state.mean, state.square, state.count + 1, rate
         )
         total = state.loss + xp.where(finite, ops.astype(loss, norm.dtype), 0.0)
-        return *moved, state.count + taken, total, state.skipped + (1 - taken)
+        result = *moved, state.count + taken, total, state.skipped + (1 - taken)
+        if not smoothing.average:
+            return result
+        # The window starts short, so that the initial weights are soon forgotten.
+        window = 1 + state.count / 8
+        share = taken / xp.where(window < smoothing.average, window, smoothing.average)
+        operands = state.average, moved[0], share
+        return *result, *backend.elementwise(_towards, operands, (False,) * 3, ())
 
     def step(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
         return update(*descend(fixed, inputs[0], *inputs[shared:]), *inputs[:shared])
@@ -223,3 +251,7 @@ _cached_programs = lru_cache(maxsize=64)(_programs)
 def _scaled(gradient: Array, factor: Array) -> tuple[Array]:
     """A factor of zero clears even a NaN."""
     return (ops.namespace(gradient).where(factor > 0, gradient * factor, 0.0),)
+
+
+def _towards(average: Array, weights: Array, share: Array) -> tuple[Array]:
+    return (average + share * (weights - average),)
