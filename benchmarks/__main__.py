@@ -4,7 +4,19 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import flows, frameworks, images, loops, memory, parts, report, tables, variational
+from . import (
+    flows,
+    frameworks,
+    images,
+    loops,
+    memory,
+    parts,
+    patches,
+    posteriors,
+    report,
+    tables,
+    variational,
+)
 from .cases import FLOWS, WORK, Shape
 from .contenders import BACKENDS, PEERS
 
@@ -14,6 +26,8 @@ SUITES = {
     "parts": parts,
     "memory": memory,
     "tables": tables,
+    "patches": patches,
+    "posteriors": posteriors,
     "images": images,
     "variational": variational,
 }
@@ -69,6 +83,19 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add = suites["tables"].add_argument
     add("folder", type=Path, help="holds .npz files with the arrays train and test")
     add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
+
+    add = suites["patches"].add_argument
+    add("file", type=Path, help="a .npz file with uint8 patches in train and test")
+    add("--epochs", type=positive, help="in place of the rule's")
+    add("--seconds", type=positive, help="a time limit")
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=["numpy"])
+
+    add = suites["posteriors"].add_argument
+    add("folder", type=Path, help="holds TASK.npz: observation and reference_samples")
+    add("--tasks", nargs="+", choices=posteriors.TASKS, default=list(posteriors.TASKS))
+    add("--simulations", type=positive, default=10_000)
+    add("--observations", type=positive, default=10)
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=["numpy"])
 
     add = suites["images"].add_argument
     add("files", nargs="+", type=Path, help=".npz files with uint8 train and test")

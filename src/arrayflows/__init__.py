@@ -1,11 +1,11 @@
 """Normalizing flows for NumPy, torch, JAX and CuPy."""
 
-from arrayflows import plot
-from arrayflows import interop
+from arrayflows import interop, plot
 from arrayflows.backend import Backend, available_backends, get_backend, use_backend
 from arrayflows.bijections import *  # noqa: F403
 from arrayflows.distributions import *  # noqa: F403
 from arrayflows.domains import Interval
+from arrayflows.estimation import *  # noqa: F403
 from arrayflows.flows import *  # noqa: F403
 from arrayflows.images import *  # noqa: F403
 from arrayflows.io import *  # noqa: F403

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import arrayflows as af
-from arrayflows.flows.standardise import Standardised, Units
+from arrayflows.estimation.embedding import taken_apart
 from arrayflows.training.checkpoint import Checkpoint
 from arrayflows.training.frames import Named
 
@@ -22,6 +22,20 @@ class Gallery(af.Module):
     __module__ = "make_sample"  # the same name in the file, run or imported
     models: dict  # distributions, whose densities are recorded
     others: tuple
+
+
+def estimated():
+    """An ensemble for a count, an angle and a context."""
+    table = np.random.default_rng(0).uniform(0, 6, (40, 3))
+    return af.estimate_density(
+        np.stack([table[:, 0].round(), table[:, 1]], axis=1),
+        context=table[:, 2],
+        bounds={0: (0, None)},
+        periodic={1: (0, 6)},
+        ensemble=2,
+        embedding=af.MLP(1, 1, ()),
+        **{"layers": 1, "hidden": (2,), "epochs": 1, "progress": False},
+    )
 
 
 def models():
@@ -52,7 +66,6 @@ def models():
     ]
     numbers = [af.StudentT(3.0), af.Uniform(-1.0, 2.0), af.LogNormal(0.0, 0.5)]
     normal = af.MultivariateNormal([1.0, 2.0], [[1.0, 0.0], [0.5, 2.0]])
-    inner, units = af.NICE(2, **small), Units(np.array([3.0, -1.0]), np.full(2, 2.0))
     return {
         "scalar": Named(af.Normal(0.0, 1.0), af.Chain(scalar)),
         "vector": af.Chain(vector)(normal),
@@ -61,14 +74,15 @@ def models():
         "RealNVP": af.RealNVP(2, base=af.Independent(af.Logistic((2,))), **small),
         "MAF": af.MAF(2, 1, **small),
         "IAF": af.IAF(2, **small),
-        "NICE": inner,
-        "standardised": Standardised(inner.bijection, units, None)(inner.base),
+        "NICE": af.NICE(2, **small),
+        "estimated": estimated(),
     }
 
 
 def others():
     state, history = {"weights": np.zeros(2)}, {"train": (1.5,)}
-    return (Checkpoint({"data": "digest"}, state, history, np.ones(2), 1.5, 0),)
+    checkpoint = Checkpoint({"data": "digest"}, state, history, np.ones(2), 1.5, 0)
+    return checkpoint, taken_apart(estimated())
 
 
 def main():

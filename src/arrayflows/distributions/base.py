@@ -65,7 +65,7 @@ class Distribution(Module):
 
     @derived
     def columns(self) -> Names:
-        """The names by which a data frame is matched: by default, those of the parts."""
+        """The names by which a data frame is matched: by default those of the parts."""
         return names_within(self, "columns")
 
     @derived
@@ -250,9 +250,9 @@ def _log_prob(
     distribution: Distribution, x: Array, context: Array | None
 ) -> tuple[Array]:
     xp = ops.namespace(x)
-    x, flaw = _made_finite(x, len(distribution.event_shape))
+    x, flaw = made_finite(x, len(distribution.event_shape))
     if context is not None:
-        context, context_flaw = _made_finite(context, 1)
+        context, context_flaw = made_finite(context, 1)
         flaw = flaw + context_flaw
     density = distribution.log_density(x, context)
     density = xp.where(xp.isnan(density), -xp.inf, density)
@@ -261,7 +261,7 @@ def _log_prob(
 
 def _sample(distribution: Distribution, *arguments: Any) -> tuple[Array, ...]:
     noise, (context, scored) = arguments[:-2], arguments[-2:]
-    context, flaw = (None, None) if context is None else _made_finite(context, 1)
+    context, flaw = (None, None) if context is None else made_finite(context, 1)
     results: tuple[Array, ...] = (
         distribution.from_noise_with_density(noise, context)
         if scored
@@ -275,7 +275,7 @@ def _sample(distribution: Distribution, *arguments: Any) -> tuple[Array, ...]:
     )
 
 
-def _made_finite(x: Array, ndims: int) -> tuple[Array, Array]:
+def made_finite(x: Array, ndims: int) -> tuple[Array, Array]:
     """Replace bad entries, so that they reach no gradient.
 
     Also return each event's flaw: NaN if it holds one, else inf if it does, else 0.

@@ -2,7 +2,6 @@
 
 from arrayflows.flows.autoregressive import IAF, MAF
 from arrayflows.flows.coupling import NICE, NSF, RealNVP
-from arrayflows.flows.density import estimate_density
 from arrayflows.flows.flow import Flow
 
-__all__ = ["IAF", "MAF", "NICE", "NSF", "Flow", "RealNVP", "estimate_density"]
+__all__ = ["IAF", "MAF", "NICE", "NSF", "Flow", "RealNVP"]

@@ -17,6 +17,12 @@ from arrayflows.flows.layered import LayeredFlow
 from arrayflows.flows.options import options_of
 
 
+def layer_mask(features: int, index: int) -> np.ndarray:
+    """Each pair of layers splits the features anew, alike for every seed."""
+    mask = masks.random(features, seed=index // 2)
+    return ~mask if index % 2 and features > 1 else mask
+
+
 def _coupling(
     transformer: Callable[[int], Bijection],
     index: int,
@@ -24,12 +30,8 @@ def _coupling(
     context: int,
     **options: Any,
 ) -> Bijection:
-    """Each pair of layers splits the features anew, alike for every seed.
-
-    `transformer` is given the number of changed features.
-    """
-    mask = masks.random(features, seed=index // 2)
-    mask = ~mask if index % 2 and features > 1 else mask
+    """`transformer` is given the number of changed features."""
+    mask = layer_mask(features, index)
     changed = transformer(int(np.sum(~mask)))
     return Coupling(mask, Conditioner.mlp(mask, changed, context, **options))
 

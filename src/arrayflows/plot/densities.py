@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayflows import checks
 from arrayflows.distributions.base import Distribution, check_distribution
+from arrayflows.frames import read_table
 from arrayflows.plot.canvas import (
     Axes,
     axes_or_new,
@@ -16,7 +17,6 @@ from arrayflows.plot.canvas import (
     extent,
     numbers,
 )
-from arrayflows.training.frames import read_table
 from arrayflows.training.variational_target import one_context
 
 DRAWS = 10_000

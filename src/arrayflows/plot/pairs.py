@@ -8,6 +8,7 @@ import numpy as np
 
 from arrayflows import checks
 from arrayflows.distributions.base import Distribution
+from arrayflows.frames import Names, names_of, read_table
 from arrayflows.plot.canvas import (
     GREY,
     Axes,
@@ -18,7 +19,6 @@ from arrayflows.plot.canvas import (
     numbers,
     pyplot,
 )
-from arrayflows.training.frames import Names, names_of, read_table
 
 DRAWS = 100_000
 MASSES = (0.5, 0.8, 0.95)
