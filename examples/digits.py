@@ -17,17 +17,19 @@ seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 180
 values, digits = mnist_data()
 order = np.random.default_rng(0).permutation(len(digits))
 images = values[order].astype(np.uint8).reshape(-1, 28, 28, 1)
+images = images[:, 2:-2, 2:-2]  # without the margins, they can be halved three times
 labels = np.eye(10)[digits[order]]
 test, train = slice(500), slice(500, None)
 
-flow = af.Glow((28, 28, 1), context=10, scales=2, steps=8, hidden=64)
+# The default alpha, 1e-6, scores better; this one spends less on the black background.
+flow = af.Glow((24, 24, 1), context=10, scales=3, steps=5, hidden=64, alpha=0.05)
 flow, _ = af.fit(flow, images[train], context=labels[train], time_limit=seconds)
 bits = af.bits_per_dim(flow, images[test], labels[test])
 print(f"{bits:.3f} bits per dimension on {len(images[test])} held-out digits")
 
 
 def save_grid(name: str, x: np.ndarray) -> None:
-    """Tile float images of shape (rows, columns, 28, 28, 1) into one picture."""
+    """Tile float images of shape (rows, columns, 24, 24, 1) into one picture."""
     picture = np.block([list(row) for row in af.to_pixels(x)[..., 0]])
     plt.imsave(name, picture.repeat(3, 0).repeat(3, 1), cmap="gray", vmin=0, vmax=255)
     print(f"Saved {name}")

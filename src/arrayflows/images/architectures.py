@@ -13,8 +13,10 @@ from arrayflows import checks
 from arrayflows.backend import Shape, get_backend, use_backend
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.chain import Chain
+from arrayflows.bijections.conditioner import Conditioner
+from arrayflows.bijections.coupling import Coupling
 from arrayflows.bijections.linear import LULinear
-from arrayflows.bijections.scalar import Affine, Logit
+from arrayflows.bijections.scalar import Affine, BoundedAffine, Logit
 from arrayflows.distributions.scalar import Normal
 from arrayflows.flows.options import options_of
 from arrayflows.images.actnorm import ActNorm
@@ -64,6 +66,8 @@ class MultiScaleFlow(ImageFlow):
         rng = np.random.default_rng(checks.count(seed, "seed", least=0))
         with use_backend("numpy"):
             layers = [Logit(alpha).invert(), scales(shape, rng), Affine(shape, shape)]
+            if context_size := layers[1].context_size:
+                layers.append(_from_context(shape, context_size))
         backend = get_backend(backend)
         device = backend.devices()[0] if device is None else device
         base = Normal(Const(np.zeros(shape)), Const(np.ones(shape)))
@@ -84,6 +88,15 @@ def _check_divisible(shape: Shape, squeezes: int) -> None:
             f"these scales, but is {shape}, as (height, width, channels). Crop or pad "
             f"the images to {sizes}, or use fewer scales."
         )
+
+
+def _from_context(shape: Shape, context: int) -> Bijection:
+    """Let the context shift and scale every latent entry, as convolutions cannot."""
+    nothing, predict = np.zeros(shape, bool), ("shift", "raw_scale")
+    return Coupling(
+        nothing,
+        Conditioner.mlp(nothing, BoundedAffine(), context, hidden=(), predict=predict),
+    )
 
 
 def _chain(layers: list[Bijection]) -> Chain:
