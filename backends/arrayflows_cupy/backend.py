@@ -16,6 +16,8 @@ from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
 from arrayflows.fusion.cuda.dense import fuse_dense
 from arrayflows.fusion.cuda.elementwise import Elementwise
 from arrayflows.fusion.cuda.product import Product
+from arrayflows.fusion.cuda.rows import in_one_launch
+from arrayflows.fusion.cuda.runtime import Compiled
 from arrayflows.fusion.trace import fuse
 from arrayflows_cupy.kernels import substitute
 from arrayflows_cupy.namespace import CupyNode
@@ -29,14 +31,16 @@ class CupyBackend(TapeBackend):
     """Gradients from the tape, kernels in CUDA C, and CUDA graphs for small batches."""
 
     name, version = "cupy", cupy.__version__
-    native, node, xp = cupy, CupyNode, CupyNode.xp
+    native = cupy
+    node = CupyNode
+    xp = CupyNode.xp
     array_types = (cupy.ndarray, CupyNode)
 
     def asarray(self, x: Array, device: str | None = None) -> Array:
         if isinstance(x, Node) or (isinstance(x, cupy.ndarray) and device is None):
             return x
         with _device(device):
-            # Blocking leaves the host's array free to change, and ours fit for any stream.
+            # Once the copy has ended, any stream may read it and the host change x.
             return cupy.asarray(x, blocking=True)
 
     def to_numpy(self, x: Array) -> np.ndarray:
@@ -90,7 +94,7 @@ class CupyBackend(TapeBackend):
             with inputs[0].device as device:
                 return _graphs(device.id).run(program, fixed, inputs)
 
-        return run
+        return Compiled(program, run)
 
     def map_rows(
         self,
@@ -100,7 +104,9 @@ class CupyBackend(TapeBackend):
         width: int,
     ) -> tuple[Array, ...]:
         with inputs[0].device:
-            return map_chunks(self.xp, program, fixed, inputs, width, GPU_ENTRIES)
+            return in_one_launch(RUNTIME, program, fixed, inputs) or map_chunks(
+                self.xp, program, fixed, inputs, width, GPU_ENTRIES
+            )
 
     def elementwise(
         self,

@@ -1,4 +1,4 @@
-"""Kernels for the few CuPy calls that a CUDA graph cannot hold, or that are slow to seed.
+"""Kernels for the few CuPy calls that a graph cannot hold, or that are slow to seed.
 
 They need only a `Runtime`, so they can be checked without a GPU.
 """
@@ -13,8 +13,8 @@ from arrayflows.fusion.cuda.runtime import Runtime, blocks_for, kernel_source
 
 PIECES = 64
 
-# Each piece has three words: its target, its source and its length in 32-bit units.
-# The piece's blocks end where its fourth word says.
+# Each piece has four words: its target, its source, its length in 32-bit units, and
+# the number of the block after its last.
 COPY = kernel_source(
     "float32",
     4 * PIECES,
@@ -45,7 +45,8 @@ SOLVE = {
   for (word step = 0; step < n; step++) {
     const word i = at[12] ? step : n - 1 - step, first = at[12] ? 0 : i + 1;
     real rest = b[i * at[10]];
-    for (word j = first; j < first + step; j++) rest -= a[i * at[6] + j * at[7]] * x[j * columns];
+    for (word j = first; j < first + step; j++)
+      rest -= a[i * at[6] + j * at[7]] * x[j * columns];
     x[i * columns] = rest / a[i * (at[6] + at[7])];
   }""",
     )

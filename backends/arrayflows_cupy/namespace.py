@@ -1,4 +1,4 @@
-"""CuPy's arrays on the tape, and the functions that a CUDA graph needs done otherwise."""
+"""CuPy's arrays on the tape, and the functions that a graph needs done otherwise."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -49,7 +49,7 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
 
 
 def _on_device(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """CuPy computes on the current device, and the standard on that of the arguments."""
+    """CuPy computes on the current device; the standard, on that of the arguments."""
     first = args[0] if args else None
     first = first[0] if isinstance(first, list | tuple) and first else first
     device = kwargs.get("device")

@@ -33,7 +33,7 @@ class CupyRandom:
 
 
 class SeededRandom(CupyRandom):
-    """Draws from a seed. CuPy's generators take many times longer to seed than to use."""
+    """Draws from a seed. CuPy's generators take far longer to seed than to use."""
 
     drawn = 0
 

@@ -34,6 +34,9 @@ class CupyRuntime(Runtime):
     def strides(self, x: Array) -> Shape:
         return tuple([stride // x.itemsize for stride in x.strides])
 
+    def contiguous(self, arrays: Sequence[Array]) -> bool:
+        return all(x.flags.c_contiguous for x in arrays)
+
     def empty(self, shape: Shape, like: Array) -> Array:
         with like.device:
             return cupy.empty(shape, like.dtype)

@@ -16,6 +16,7 @@ from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
 from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
+from arrayflows.fusion.cuda.runtime import Compiled
 from arrayflows_torch import kernels
 from arrayflows_torch.convolution import convolve
 from arrayflows_torch.kernels import fused_call, fused_dense, is_transformed
@@ -56,7 +57,7 @@ class TorchBackend(Backend):
             return torch.from_numpy(np.array(x, order="C")).to(device)
 
     def to_numpy(self, x: Array) -> np.ndarray:
-        return x.numpy(force=True)  # type: ignore[no-any-return]
+        return x.numpy(force=True)
 
     def from_dlpack(self, x: Array) -> Array:
         with torch.inference_mode(False):
@@ -161,12 +162,11 @@ class TorchBackend(Backend):
             first = inputs[0]
             with torch.no_grad():
                 if first.is_cuda and kernels.HAS_CUDA:
-                    return kernels.cuda.graphs(first.get_device()).run(
-                        program, fixed, inputs
-                    )
+                    graphs = kernels.cuda.graphs(first.get_device())
+                    return graphs.run(program, fixed, inputs)
                 return (on_host if first.is_cpu else program)(fixed, *inputs)
 
-        return run
+        return Compiled(program, run)
 
     def map_rows(
         self,
@@ -179,6 +179,10 @@ class TorchBackend(Backend):
             return map_chunks(
                 torch, program, fixed, inputs, width, for_each=in_parallel
             )
+        if inputs[0].is_cuda and kernels.HAS_CUDA:
+            outputs = as_one_call(kernels.cuda.in_one_launch, program, fixed, inputs)
+            if outputs:
+                return outputs
         return map_chunks(torch, program, fixed, inputs, width, GPU_ENTRIES)
 
     def elementwise(
@@ -227,13 +231,9 @@ class TorchBackend(Backend):
         return fused_dense((weight, columns, bias), activation)
 
     def convolve(
-        self,
-        weight: Array,
-        images: Array,
-        bias: Array,
-        activation: Callable[[Array], Array] | None = None,
+        self, weight: Array, images: Array, bias: Array, rectify: bool = False
     ) -> Array:
-        return convolve(weight, images, bias, activation)
+        return convolve(weight, images, bias, rectify)
 
     def permute(self, x: Array, order: tuple[int, ...]) -> Array:
         return x.index_select(0, self.constant(order, x))

@@ -9,7 +9,7 @@ import ctypes
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -18,6 +18,7 @@ from cuda.bindings import driver, nvrtc
 
 from arrayflows.autodiff.replay import Function
 from arrayflows.backend import Array, Shape
+from arrayflows.fusion.cuda import rows
 from arrayflows.fusion.cuda.graphs import Graphs
 from arrayflows.fusion.cuda.runtime import THREADS, Runtime
 from arrayflows_torch.replay import record_dispatch
@@ -87,6 +88,9 @@ class TorchRuntime(Runtime):
     def strides(self, x: Array) -> Shape:
         return x.stride()
 
+    def contiguous(self, arrays: Sequence[Array]) -> bool:
+        return all(map(torch.Tensor.is_contiguous, arrays))
+
     def empty(self, shape: Shape, like: Array) -> Array:
         return like.new_empty(shape)
 
@@ -102,6 +106,7 @@ class TorchRuntime(Runtime):
 
 
 RUNTIME = TorchRuntime()
+in_one_launch = partial(rows.in_one_launch, RUNTIME)
 
 
 class _Executable:

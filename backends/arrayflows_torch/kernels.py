@@ -19,7 +19,7 @@ from arrayflows_torch.replay import as_one_call
 # torch's wheels for ROCm and for Windows do not bring the bindings, and run unfused.
 HAS_CUDA = bool(torch.version.cuda and find_spec("cuda") and find_spec("cuda.bindings"))
 if HAS_CUDA:
-    from arrayflows_torch import cuda
+    from arrayflows_torch import cuda as cuda
 
 
 def is_transformed(arrays: Sequence[Array]) -> bool:
@@ -121,5 +121,5 @@ def _apply(
     if not fused:
         return unfused(*operands)
     if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
-        return _FusedFunction.apply(fused, unfused, *operands)  # type: ignore[no-any-return, no-untyped-call]
+        return _FusedFunction.apply(fused, unfused, *operands)  # type: ignore[no-untyped-call]
     return fused(*operands)

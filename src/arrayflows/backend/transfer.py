@@ -59,7 +59,8 @@ def transfer(
     if source is not backend:
         origin = source.device_of(x) or "cpu"
         if origin.startswith("cuda") and device == origin:
-            x = backend.from_dlpack(source.to_dlpack(x))
+            with source.current(origin):
+                x = backend.from_dlpack(source.to_dlpack(x))
         else:
             x = backend.asarray(source.to_numpy(x), device)
     elif isinstance(x, np.generic) or device not in (None, backend.device_of(x)):

@@ -58,7 +58,7 @@ def fuse_dense(
     if weight.dtype != columns.dtype or not (shallow or is_light(weight, columns)):
         return None
     ending = fuse(launcher, _ending, (columns, bias), (False, False), (activation,))
-    return ending and Dense(ending, activation is None, matmul)
+    return Dense(ending, activation is None, matmul) if ending else None
 
 
 def _ending(x: Array, bias: Array, activation: Activation | None) -> tuple[Array]:

@@ -49,7 +49,7 @@ def scalar_function(kernel: Kernel, name: str = "apply") -> str:
     def text(arg: Any) -> str:
         return names[arg] if isinstance(arg, Node) else literal(arg)
 
-    lines = []
+    lines: list[str] = []
     for node in history(kernel.outputs):
         if node.name is not None:
             # Numbered afresh, so that equal kernels share a compiler's disk cache.
@@ -59,7 +59,8 @@ def scalar_function(kernel: Kernel, name: str = "apply") -> str:
     outputs = [x for group in kernel.outputs for x in scalars(group)]
     lines += [f"out[{i}] = {text(x)};" for i, x in enumerate(outputs)]
     body = "".join(f"\n  {line}" for line in lines)
-    return f"__device__ __forceinline__ void {name}(const real* in, real* out) {{{body}\n}}"
+    head = f"__device__ __forceinline__ void {name}(const real* in, real* out)"
+    return f"{head} {{{body}\n}}"
 
 
 def source(kernel: Kernel) -> str:

@@ -12,8 +12,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from arrayflows.autodiff.replay import Function
@@ -136,7 +137,7 @@ class Graphs(ABC):
         fixed: tuple[Array, ...],
         inputs: Sequence[Array | None],
     ) -> None:
-        """Capture only a record: it reads no values, and no arrays that we cannot see."""
+        """Capture only a record, as it reads no values and no arrays unknown to us."""
         count = len(fixed)
         replay = version.replay = self.in_order(
             lambda: self.record(
@@ -146,18 +147,19 @@ class Graphs(ABC):
         )
         if replay is None:
             return
-        try:
-            with self.pooled():
-                own = [x if x is None else self.empty_like(x) for x in inputs]
-                launch, outputs = self.capture(lambda: replay(*fixed, *own))
-            version.graph = Graph(launch, [x for x in own if x is not None], outputs)
-        except (RuntimeError, MemoryError):
-            pass  # it calls something that a graph cannot hold, so it stays a replay
+        # If it calls something that a graph cannot hold, it stays a replay.
+        with suppress(RuntimeError, MemoryError), self.pooled():
+            version.graph = self._graph(partial(replay, *fixed), inputs)
         if self.pool_bytes() > MAX_POOL_BYTES:
-            own = outputs = version.graph = None
+            version.graph = None
             for key in [key for key, each in self.versions.items() if each.graph]:
                 del self.versions[key]
             self.renew_pool()
+
+    def _graph(self, replay: Function, inputs: Sequence[Array | None]) -> Graph:
+        own = [x if x is None else self.empty_like(x) for x in inputs]
+        launch, outputs = self.capture(lambda: replay(*own))
+        return Graph(launch, [x for x in own if x is not None], outputs)
 
 
 def _is_small(inputs: Sequence[Array]) -> bool:

@@ -38,14 +38,17 @@ class Tile(NamedTuple):
 
 
 _HELPERS = """
-constexpr int SQUARES = THREADS / (SIDE * SIDE), ROWS = SIDE * HEIGHT, COLUMNS = SIDE * WIDTH;
+constexpr int SQUARES = THREADS / (SIDE * SIDE);
+constexpr int ROWS = SIDE * HEIGHT, COLUMNS = SIDE * WIDTH;
 
 // A strip of one factor, on its way from global memory to shared memory. A thread's
 // entries lie SIDE apart in the matrix, and in runs of four here, to be read at once.
 template <int EACH, bool DEEP> struct Strip {
   static constexpr int SPAN = SIDE * EACH;
   typedef real Shared[DEPTH][(EACH + 3) / 4 * 4 * SIDE + 4];
-  static __device__ int place(unsigned thread, unsigned i) { return (i / 4 * SIDE + thread) * 4 + i % 4; }
+  static __device__ int place(unsigned thread, unsigned i) {
+    return (i / 4 * SIDE + thread) * 4 + i % 4;
+  }
 
   // The threads load in LINES lines of LANES, which run along the inner axis if DEEP.
   static constexpr int ALONG = DEEP ? DEPTH : SPAN, ACROSS = DEEP ? SPAN : DEPTH;
@@ -62,14 +65,16 @@ template <int EACH, bool DEEP> struct Strip {
     for (int i = 0; i < ACROSS; i += LINES, x += LINES * across)
       #pragma unroll
       for (int j = 0; j < ALONG; j += LANES)
-        held[i / LINES][j / LANES] = i < lines && j < lanes ? __ldg(x + j * along) : real(0);
+        held[i / LINES][j / LANES] =
+            i < lines && j < lanes ? __ldg(x + j * along) : real(0);
   }
   __device__ void store(Shared& shared) {
     #pragma unroll
     for (unsigned i = 0; i < ACROSS; i += LINES)
       #pragma unroll
       for (unsigned j = 0; j < ALONG; j += LANES) {
-        const unsigned lane = threadIdx.x % LANES + j, line = threadIdx.x / LANES + i;
+        const unsigned lane = threadIdx.x % LANES + j;
+        const unsigned line = threadIdx.x / LANES + i;
         const unsigned k = DEEP ? lane : line, n = DEEP ? line : lane;
         shared[k][place(n % SIDE, n / SIDE)] = held[i / LINES][j / LANES];
       }
@@ -78,7 +83,8 @@ template <int EACH, bool DEEP> struct Strip {
 typedef Strip<HEIGHT, LEFT_DEEP> Left;
 typedef Strip<WIDTH, RIGHT_DEEP> Right;
 
-__device__ __forceinline__ void finish(const Words& words, word row, word column, real sum) {
+__device__ __forceinline__
+void finish(const Words& words, word row, word column, real sum) {
   if (row >= words.at[0] || column >= words.at[1]) return;
   real in[1 + EXTRAS] = {sum}, out[1];
   #pragma unroll
@@ -100,7 +106,8 @@ _BODY = """\
   const word *a = words.at + 4, *b = words.at + 7;
   // Tiles above one another run together, so that the right factor is read once.
   const unsigned down = (rows + ROWS - 1) / ROWS;
-  const word top = word(blockIdx.x % down) * ROWS, first = word(blockIdx.x / down) * COLUMNS;
+  const word top = word(blockIdx.x % down) * ROWS;
+  const word first = word(blockIdx.x / down) * COLUMNS;
   const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE % SIDE;
   const int square = SQUARES > 1 ? threadIdx.x / (SIDE * SIDE) : 0;
 
@@ -108,8 +115,10 @@ _BODY = """\
   Right right;
   real sums[HEIGHT][WIDTH] = {};
   const auto fetch = [&](word done) {
-    left.load((const real*)a[0] + top * a[1] + done * a[2], LEFT_STEPS, rows - top, depth - done);
-    right.load((const real*)b[0] + first * b[2] + done * b[1], RIGHT_STEPS, columns - first, depth - done);
+    const real* from = (const real*)a[0] + top * a[1] + done * a[2];
+    left.load(from, LEFT_STEPS, rows - top, depth - done);
+    from = (const real*)b[0] + first * b[2] + done * b[1];
+    right.load(from, RIGHT_STEPS, columns - first, depth - done);
   };
   fetch(0);
   for (word done = 0; done < depth; done += DEPTH) {
@@ -124,7 +133,8 @@ _BODY = """\
       for (int i = 0; i < HEIGHT; i++)
         #pragma unroll
         for (int j = 0; j < WIDTH; j++)
-          sums[i][j] += shared.strips.left[k][Left::place(y, i)] * shared.strips.right[k][Right::place(x, j)];
+          sums[i][j] += shared.strips.left[k][Left::place(y, i)]
+                      * shared.strips.right[k][Right::place(x, j)];
     }
     __syncthreads();
   }
@@ -142,7 +152,8 @@ _BODY = """\
   for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS) {
     const int row = i / COLUMNS, column = i % COLUMNS;
     real sum = 0;
-    for (int s = 0; s < SQUARES; s++) sum += shared.sums[(row * SQUARES + s) * COLUMNS + column];
+    for (int s = 0; s < SQUARES; s++)
+      sum += shared.sums[(row * SQUARES + s) * COLUMNS + column];
     finish(words, top + row, first + column, sum);
   }"""
 
@@ -197,7 +208,7 @@ class Product:
         (rows, depth), (inner, columns) = a.shape, b.shape
         if depth != inner:
             raise ValueError(
-                f"Cannot multiply matrices of shapes {tuple(a.shape)} and {tuple(b.shape)}."
+                f"Cannot multiply shapes {tuple(a.shape)} and {tuple(b.shape)}."
             )
         result = runtime.empty((rows, columns), a)
         if rows and columns:

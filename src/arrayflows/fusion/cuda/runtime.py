@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from arrayflows.backend import Array, Shape
+from arrayflows.backend import Array, Program, Shape
 
 THREADS = 256
 
@@ -21,7 +23,8 @@ typedef long long word;
 struct Words {{ word at[{words}]; }};
 #define THREADS {THREADS}
 {helpers}
-extern "C" __global__ void __launch_bounds__(THREADS, {bounds}) run(const Words words) {{
+extern "C" __global__ void __launch_bounds__(THREADS, {bounds})
+run(const Words words) {{
 {body}
 }}
 """
@@ -30,6 +33,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, {bounds}) run(const Words 
 def blocks_for(count: int, each: int = THREADS) -> int:
     """How many blocks of `each` cover `count`."""
     return -(-count // each)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What `Backend.compile` returns, so that `map_rows` can see the program itself."""
+
+    plain: Program
+    fast: Program
+
+    def __call__(self, *arguments: Any) -> tuple[Array, ...]:
+        return self.fast(*arguments)
 
 
 class Runtime(ABC):
@@ -42,6 +56,10 @@ class Runtime(ABC):
     @abstractmethod
     def strides(self, x: Array) -> Shape:
         """The strides of `x`, in elements."""
+
+    @abstractmethod
+    def contiguous(self, arrays: Sequence[Array]) -> bool:
+        """Whether all these arrays are in row-major order, without gaps."""
 
     @abstractmethod
     def empty(self, shape: Shape, like: Array) -> Array:
