@@ -48,6 +48,8 @@ def exportable(name):
         base = af.StudentT(4.0)
         flow = af.MAF(3, layers=1, hidden=(8,), activation="softplus", base=base)
         return perturbed(flow), lambda n: (rows(n, 3),)
+    if name == "sequential":  # its density takes one step for each feature
+        return perturbed(af.IAF(3, layers=1, hidden=(8,))), lambda n: (rows(n, 3),)
     if name == "image":
         flow = af.Glow((4, 4, 1), scales=1, steps=1, hidden=4)
         return perturbed(flow, 0.05), lambda n: (np.abs(np.tanh(rows(n, 4, 4, 1))),)
@@ -56,4 +58,4 @@ def exportable(name):
     return flow, lambda n: (1.7e9 + 100 * rows(n, 2, seed=2).astype(np.float64),)
 
 
-EXPORTABLE = ["spline", "autoregressive", "image", "table"]
+EXPORTABLE = ["spline", "autoregressive", "sequential", "image", "table"]

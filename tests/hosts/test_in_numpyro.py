@@ -27,8 +27,7 @@ KEY = jax.random.key(0)
 
 
 def nuts(model):
-    kernel = NUTS(model, target_accept_prob=0.9)
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=3000, progress_bar=False)
+    mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=3000, progress_bar=False)
     mcmc.run(KEY)
     return mcmc.get_samples()["z"], mcmc.get_extra_fields()["diverging"].sum()
 
@@ -68,20 +67,18 @@ def test_a_guide_recovers_a_known_posterior_and_never_inverts(monkeypatch):
     np.testing.assert_allclose(np.cov(z.T), COVARIANCE, atol=0.04)
 
 
-def test_a_fitted_bijection_lets_nuts_into_the_neck_of_a_funnel():
+def test_a_bijection_lets_nuts_into_the_neck_of_a_funnel():
     def funnel():
         anywhere = dist.ImproperUniform(dist.constraints.real_vector, (), (2,))
         v, x = numpyro.sample("z", anywhere)
         density = dist.Normal(0, 3).log_prob(v)
         numpyro.factor("funnel", density + dist.Normal(0, jnp.exp(v / 2)).log_prob(x))
 
-    v, noise = (rows(5000, 2) * [3, 1]).T
-    draws = np.stack([v, np.exp(v / 2) * noise], 1)
-    flow = af.MAF(2, layers=1, hidden=(16,), activation="tanh", dtype="float64")
-    flow, _ = af.fit(flow, draws, epochs=60, learning_rate=0.03, progress=False)
-    transport = ExplicitReparam(as_transform(flow.bijection).inv)
+    # This map takes a standard normal to the funnel exactly.
+    widen = af.Coupling([True, False], lambda v: af.Scale(jnp.exp(v / 2)))
+    transport = ExplicitReparam(as_transform(af.Chain([af.Scale([3, 1]), widen])).inv)
     z, divergences = nuts(numpyro.handlers.reparam(funnel, {"z": transport}))
-    assert divergences < 5
+    assert divergences == 0
     assert (z[:, 0].mean(), z[:, 0].std()) == pytest.approx((0, 3), abs=0.3)
     assert (z[:, 0] < -6).mean() == pytest.approx(0.0228, abs=0.012)
 

@@ -62,15 +62,16 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to rows of shape `(n_samples, n_features)`. `y` is ignored."""
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
         scaler, seed = StandardScaler(), _seed(self.random_state)
-        X = scaler.fit_transform(X, sample_weight=sample_weight)
-        counted = len(X) if sample_weight is None else np.count_nonzero(sample_weight)
+        X = scaler.fit_transform(X, sample_weight=weights)
+        counted = len(X) if weights is None else np.count_nonzero(weights)
         one_row = 1.5 / counted if self.validation > 0 else -np.inf  # hold out no less
         size = {"layers": self.layers, "hidden": self.hidden}
         flow, self.history_ = fit(
             self.architecture(X.shape[1], **size, seed=seed, backend=self.backend),
             np.asarray(X),
-            weights=sample_weight,
+            weights=weights,
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
