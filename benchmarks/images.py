@@ -33,8 +33,7 @@ def run(options: Namespace) -> None:
 def _time_steps(options: Namespace) -> None:
     print(f"A step has {BATCH} images. For arrayflows, it is a share of a `fit`.\n")
     report.heading(
-        *("Images", "Contender", "Parameters", "Step (ms)", "Spread"),
-        *("First call (s)", "Against normflows"),
+        "Images", "Contender", "Parameters", "Step (ms)", "Spread", "Against normflows"
     )
     for path in options.files:
         images = _read(path, "train")[: STEPS_IN_A_FIT * BATCH]
@@ -48,13 +47,12 @@ def _time_steps(options: Namespace) -> None:
         peer = timings.get("normflows")
         for name, timing in timings.items():
             if timing.failure:
-                report.row(path.stem, name, "", timing.failure, "", "", "")
+                report.row(path.stem, name, "", timing.failure, "", "")
                 continue
             compared = peer and peer is not timing and not peer.failure
             report.row(
                 *(path.stem, name, f"{timing.parameters:,}"),
                 *(report.figure(1000 * timing.best), f"+{timing.spread:.0%}"),
-                f"{timing.first_call:.2f}",
                 f"{peer.best / timing.best:.2f}×" if compared else "",
             )
 
