@@ -4,6 +4,7 @@ An entry is built on NumPy, and its parameters are then perturbed.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +19,30 @@ class Entry(NamedTuple):
 
     make: Callable[[], Any]
     shape: Shape = (3,)
+    spread: float = 0.2  # of the noise; more would saturate an image flow's sigmoid
 
     def build(self) -> Any:
         """The module, with perturbed float64 parameters."""
         with af.use_backend("numpy"):
-            return perturbed(self.make().to(dtype="float64"))
+            return perturbed(self.make().to(dtype="float64"), self.spread)
 
 
 SIGNED = np.array([1.5, -2.0, 1.0])
 TRIANGLE = np.array([[1.5, 0.0, 0.0], [0.5, -2.0, 0.0], [-0.3, 0.4, 1.2]])
 TRIANGLES = np.stack([TRIANGLE, -0.8 * TRIANGLE])
 SMALL: dict[str, Any] = {"layers": 2, "hidden": (4,)}
+TINY: dict[str, Any] = {"hidden": 2, "alpha": 0.05}
+IMAGE = (2, 4, 1)
+
+
+def glow() -> af.Glow:
+    """A conditional Glow with one step."""
+    return af.Glow(IMAGE, context=2, scales=1, steps=1, **TINY)
+
+
+def image_real_nvp() -> af.ImageRealNVP:
+    """A Real NVP with one scale."""
+    return af.ImageRealNVP(IMAGE, scales=1, blocks=0, **TINY)
 
 
 def reverse(x: Array) -> Array:
@@ -84,6 +98,19 @@ BIJECTIONS = {
         lambda: af.Autoregressive(3, af.Affine(), 2, hidden=(4,), order=[2, 0, 1])
     ),
     "Chain": Entry(lambda: af.Chain([af.Scale(2.0), conditional(), af.LULinear(3)])),
+    "ActNorm": Entry(lambda: af.ActNorm(3), (2, 3)),
+    "Squeeze": Entry(af.Squeeze, IMAGE),
+    "FactorOut": Entry(lambda: af.FactorOut(af.LULinear(2)), (1, 2, 4)),
+    "ChannelCoupling": Entry(
+        lambda: af.ChannelCoupling((2, 2, 3), partial(af.ConvNet, hidden=5)), (2, 2, 3)
+    ),
+    "CheckerboardCoupling": Entry(
+        lambda: af.CheckerboardCoupling(
+            IMAGE, partial(af.ResidualConvNet, hidden=3, blocks=1, context=2)
+        ),
+        IMAGE,
+    ),
+    "Glow-bijection": Entry(lambda: glow().bijection, IMAGE),
     "Inverse": Entry(lambda: af.Chain([conditional(), af.Scale(SIGNED)]).invert()),
 }
 
@@ -104,5 +131,8 @@ DISTRIBUTIONS = {
     "MAF": Entry(lambda: af.MAF(3, context=2, **SMALL)),
     "IAF": Entry(lambda: af.IAF(3, layers=1, hidden=(2,))),
     "RealNVP": Entry(lambda: af.RealNVP(3, linear=True, **SMALL)),
+    "ImageFlow": Entry(lambda: af.ImageFlow(af.Repeat(af.Normal(), IMAGE), af.Tanh())),
+    "Glow": Entry(glow, spread=0.05),
+    "ImageRealNVP": Entry(image_real_nvp, spread=0.05),
     "NICE": Entry(lambda: af.NICE(3, activation="silu", **SMALL)),
 }

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import signal, special
 
 import arrayflows as af
 from arrayflows.backend import Array
@@ -69,6 +69,23 @@ def test_elementwise_operation(name: str, target: Target, reference: Target) -> 
 def test_lower_tails_keep_their_digits(name: str, x: float, target: Target) -> None:
     [tail] = target.fetch([getattr(target.backend, name)(target.put([x]))])
     target.expect("operations", [tail / ELEMENTWISE[name][0](x)], [np.ones(1)])
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 2), (2, 1)])
+def test_convolve(inputs: int, outputs: int, target: Target, reference: Target) -> None:
+    weight = np.random.default_rng(0).normal(0, 0.3, (outputs, 3, 3, inputs))
+    x = target.rounded(points((2, 3, inputs), af.Interval()))
+
+    def method(module: Operand, x: Array) -> tuple[Array]:
+        bias = module.matrix[:, 0, 0, 0]
+        return (af.get_backend(x).convolve(module.matrix, x, bias, inputs == 1),)
+
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    maps = [signal.correlate(padded, w[None], "valid") + w[0, 0, 0] for w in weight]
+    expected = np.maximum(np.concat(maps, axis=-1), 0 if inputs == 1 else -np.inf)
+    trial = Trial(method, target.place(Operand(weight)), [x], target, reference)
+    target.expect("operations", trial.actual(x), [expected])
+    check_gradients(trial)
 
 
 @pytest.mark.parametrize("name", LINEAR)
