@@ -73,6 +73,8 @@ def models():
         "NSF": af.NSF(2, 1, bins=3, linear=True, **small),
         "RealNVP": af.RealNVP(2, base=af.Independent(af.Logistic((2,))), **small),
         "MAF": af.MAF(2, 1, **small),
+        "Glow": af.Glow((2, 2), context=1, scales=1, steps=1, hidden=1, alpha=0.05),
+        "ImageRealNVP": af.ImageRealNVP((2, 2), blocks=0, hidden=1, alpha=0.05),
         "IAF": af.IAF(2, **small),
         "NICE": af.NICE(2, **small),
         "estimated": estimated(),
