@@ -89,6 +89,14 @@ def types(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual in docs/_build. A broken link or any other warning fails."""
+    install(session, [], *group("docs"))
+    strictly = "--fail-on-warning", "--fresh-env"
+    session.run("sphinx-build", "--quiet", *strictly, "docs", "docs/_build")
+
+
+@nox.session
 def minimal(session: nox.Session) -> None:
     """Test with no extras: NumPy without numba."""
     install(session, ["conformance"], *group("test"))
@@ -126,7 +134,7 @@ def plugin(session: nox.Session) -> None:
 
 @nox.session
 def together(session: nox.Session) -> None:
-    """With all frameworks, run the docs and the tests that `backend` has not."""
+    """With all frameworks, run the docs, examples and tests that `backend` has not."""
     install(session, EVERY_EXTRA, *group("test", "torch", "examples", "peers"))
     pytest(session, f"--backends={','.join(EXTRAS)}", ledger())
 
