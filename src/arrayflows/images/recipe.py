@@ -60,6 +60,7 @@ class ImageRecipe(Recipe):
     """The defaults of `fit` for an image flow."""
 
     batch_size: int = 16
+    warm_up: int = 50
     held_out: float = 256
     flip: bool = False
 
