@@ -110,3 +110,25 @@ def test_loading_a_backend_and_its_adapter_changes_no_setting(backend):
     adapter = "" if backend.name == "numpy" else f"af.interop.{backend.name}"
     use = f"af.NSF(2, layers=1, backend={backend.name!r})\n{adapter}"
     assert not probe(setup, use, extra)
+
+
+def test_overlapping_recordings_leave_torch_compile_on():
+    torch = pytest.importorskip("torch")
+    from arrayflows_torch.replay import record_dispatch
+
+    first_in, second_in = threading.Event(), threading.Event()
+
+    def record(entered, wait):
+        def function(x):
+            entered.set()
+            wait(30)
+            return (x + 1,)
+
+        return record_dispatch(function, [torch.ones(1)])
+
+    with ThreadPoolExecutor(1) as pool:  # the first to start is the first to end
+        first = pool.submit(record, first_in, second_in.wait)
+        first_in.wait(30)
+        replay = record(second_in, first.result)
+    assert replay(torch.zeros(1))[0] == 1
+    assert not torch.utils._python_dispatch.is_in_torch_dispatch_mode()

@@ -54,7 +54,9 @@ def exportable(name):
         flow = af.Glow((4, 4, 1), scales=1, steps=1, hidden=4)
         return perturbed(flow, 0.05), lambda n: (np.abs(np.tanh(rows(n, 4, 4, 1))),)
     table = 1.7e9 + 100 * rows(50, 2).astype(np.float64)
-    flow = af.estimate_density(table, progress=False)
+    flow = af.estimate_density(
+        table, bounds={0: (0, None)}, **TINY, epochs=2, progress=False
+    )
     return flow, lambda n: (1.7e9 + 100 * rows(n, 2, seed=2).astype(np.float64),)
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import arrayflows as af
-from arrayflows.flows.standardise import Standardised, Units
+from arrayflows.estimation.columns import Units
 from arrayflows.interop.torch import as_module
 
 X = torch.tensor(rows(6, 3))
@@ -81,7 +81,7 @@ def test_it_follows_casts_and_moves():
 
 def test_a_cast_that_would_lose_a_column_is_refused():
     units = Units(af.Const([1.7e9]), af.Const([100.0]))
-    module = as_module(Standardised(af.Shift((1,)), units, None))
+    module = as_module(units)
     with pytest.raises(ValueError, match="would lose its spread"):
         module.float()
 

@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from arrayflows.bijections import Affine
 from arrayflows.distributions import Distribution
+from arrayflows.estimation.columns import Units
 from arrayflows.flows import NSF
 from arrayflows.params import Const
 from arrayflows.training import fit
@@ -79,7 +79,7 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
             seed=seed,
             progress=False,
         )
-        units = Affine(Const(scaler.mean_), Const(scaler.scale_))
+        units = Units(Const(scaler.mean_), Const(scaler.scale_))
         self.flow_ = units(flow.to("numpy", dtype="float64"))
         return self
 
