@@ -5,7 +5,7 @@ data's precision, and then the trainable layers, in float32.
 """
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -39,15 +39,10 @@ from arrayflows.networks import MLP
 from arrayflows.params import Const, parameters, with_parameters
 from arrayflows.tree import Module
 
-M = TypeVar("M", bound=Module)
-
 # Tails turn logarithmic this many spreads from the centre.
 KNEE = 4.0
 # Splines bend within this distance of zero.
 RANGE = 4.0
-# A network's first weights are this much larger than usual, so that it starts far from
-# linear. Whitening has left it nothing linear to learn.
-GAIN = 4.0
 
 
 class Builder:
@@ -124,7 +119,12 @@ class Builder:
             residual=len(set(self._plan.hidden)) == 1,
             seed=self._rng,
         )
-        return _sharpened(layer, "network.layers.0").invert()
+        first = {
+            path: self._plan.gain * value
+            for path, value in parameters(layer).items()
+            if path.startswith("network.layers.0.")
+        }
+        return with_parameters(layer, first).invert()
 
     def _with_angles(self, x: np.ndarray, context: np.ndarray, width: int) -> Bijection:
         periodic, ends = self._table.periodic, self._table.ends
@@ -161,12 +161,6 @@ class Builder:
         )
         transformer = Chain([spline, Rotation(np.zeros(()))])
         return Coupling(mask, Conditioner(AngleNetwork(network), transformer, changed))
-
-
-def _sharpened(module: M, layer: str) -> M:
-    """Multiply the weights and the bias of a dense layer by `GAIN`."""
-    paths, values = (f"{layer}.weight", f"{layer}.bias"), parameters(module)
-    return with_parameters(module, {path: GAIN * values[path] for path in paths})
 
 
 def _output_width(network: Any, context: np.ndarray) -> int:

@@ -69,10 +69,11 @@ def estimate_density(
     started, given = time.monotonic(), Rows(x, context, weights)
     count, seed = checks.count(ensemble, "ensemble"), checks.count(seed, "seed", 0)
     seconds = math.inf if time_limit is None else positive(time_limit, "time_limit")
-    table = open_table(given, bounds, periodic)
+    target, device = _place(first_batch(given, 1), backend)
+    with target.current(device):
+        table = open_table(given, bounds, periodic)
     data, form = table.data, table.data.form
     embedding = _checked_embedding(embedding, form.context_size)
-    target, device = _place(first_batch(given, 1), backend)
     plan = plan_for(effective_rows(data), form.shape[0], form.context_size or 0)
     if layers is not None:
         plan = plan._replace(layers=checks.count(layers, "layers"))
@@ -111,7 +112,8 @@ def estimate_density(
         np.random.default_rng(seed).integers(2**31, size=count)
     ):
         left = max(started + seconds - time.monotonic(), 1e-3)
-        members.append(estimate(int(own), left / (count - index)))
+        with target.current(device):
+            members.append(estimate(int(own), left / (count - index)))
     if count == 1:
         return members[0]
     return Ensemble(members, Const(target.asarray(np.ones(count, np.float32), device)))

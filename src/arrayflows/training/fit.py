@@ -107,59 +107,60 @@ def fit(
     if (dropout := _zero_or_positive(dropout, "dropout")) >= 1:
         raise ValueError(f"dropout must be in [0, 1), not {dropout}.")
     backend, device = home_of(flow)
-    group = backend.group(device) if distributed else Group(backend)
-    with group.together():
-        train, held = train_and_held_out(given, validation, form, recipe, seed)
-    require_spread(train, group)
+    with backend.current(device):
+        group = backend.group(device) if distributed else Group(backend)
+        with group.together():
+            train, held = train_and_held_out(given, validation, form, recipe, seed)
+        require_spread(train, group)
 
-    dealt = Batches(train, batch_size, seed, device, group)
-    batches = recipe.source(dealt, backend, (seed, group.rank), training=True)
-    pieces = count_pieces(dealt.size, recipe.piece_rows or dealt.size)
-    stopping = Stopping.of(epochs, patience, batches.steps)
-    learning_rate = _either(learning_rate, recipe.learning_rate)
-    rate = schedule(learning_rate, stopping.epochs * batches.steps)
-    # Names are left out of training, so that one compiled step serves all tables.
-    unnamed = with_names(flow, None, None)
-    settings = [
-        batch_size,
-        stopping,
-        max_norm,
-        held is None,
-        rate(0),
-        rate(batches.steps),
-        flip,
-        smoothing,
-        dropout,
-    ]
-    if group.size > 1:
-        require_alike(
-            group,
-            [flow_digest(flow), form.columns, form.context_columns, *settings],
-            "Every process must pass the same flow, columns and settings to fit.",
-        )
-    start = calibrate(unnamed, batches, group)
-    if dropout:
-        batches = WithDropout(batches, flow, backend, (seed, group.rank))
-    objective = Dropped(dropout) if dropout else negative_log_likelihood
-    stepper = Stepper(start, objective, max_norm, group, pieces, smoothing)
-    keeper = held_out = None
-    if checkpoint is not None:
-        prints = [data.fingerprint() for data in (train, held) if data]
-        origin = {
-            "flow or initial weights": flow_digest(flow),
-            "settings": digest([*settings, group.gather(digest([seed]))]),
-            "data": digest([group.gather(digest(prints))]),
-        }
-        keeper = Keeper(checkpoint, origin, stepper)
+        dealt = Batches(train, batch_size, seed, device, group)
+        batches = recipe.source(dealt, backend, (seed, group.rank), training=True)
+        pieces = count_pieces(dealt.size, recipe.piece_rows or dealt.size)
+        stopping = Stopping.of(epochs, patience, batches.steps)
+        learning_rate = _either(learning_rate, recipe.learning_rate)
+        rate = schedule(learning_rate, stopping.epochs * batches.steps)
+        # Names are left out of training, so that one compiled step serves all tables.
+        unnamed = with_names(flow, None, None)
+        settings = [
+            batch_size,
+            stopping,
+            max_norm,
+            held is None,
+            rate(0),
+            rate(batches.steps),
+            flip,
+            smoothing,
+            dropout,
+        ]
+        if group.size > 1:
+            require_alike(
+                group,
+                [flow_digest(flow), form.columns, form.context_columns, *settings],
+                "Every process must pass the same flow, columns and settings to fit.",
+            )
+        start = calibrate(unnamed, batches, group)
+        if dropout:
+            batches = WithDropout(batches, flow, backend, (seed, group.rank))
+        objective = Dropped(dropout) if dropout else negative_log_likelihood
+        stepper = Stepper(start, objective, max_norm, group, pieces, smoothing)
+        keeper = held_out = None
+        if checkpoint is not None:
+            prints = [data.fingerprint() for data in (train, held) if data]
+            origin = {
+                "flow or initial weights": flow_digest(flow),
+                "settings": digest([*settings, group.gather(digest([seed]))]),
+                "data": digest([group.gather(digest(prints))]),
+            }
+            keeper = Keeper(checkpoint, origin, stepper)
 
-    if held:
-        dealt = Batches(held, batch_size, seed, device, group)
-        held_out = recipe.source(dealt, backend, (seed, group.rank), training=False)
-    alarm = Alarm(time_limit, started, group)
-    if checkpoint is None and not callable(learning_rate):
-        rate = alarm.cooled(rate)
-    loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
-    fitted, history = loop.train(progress)
+        if held:
+            dealt = Batches(held, batch_size, seed, device, group)
+            held_out = recipe.source(dealt, backend, (seed, group.rank), training=False)
+        alarm = Alarm(time_limit, started, group)
+        if checkpoint is None and not callable(learning_rate):
+            rate = alarm.cooled(rate)
+        loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
+        fitted, history = loop.train(progress)
     return with_names(fitted, form.columns, form.context_columns), history
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 from arrayflows.bijections.base import Bijection
 from arrayflows.distributions.base import Distribution
 from arrayflows.distributions.transformed import Transformed
-from arrayflows.frames import Names, names_of, read_table  # noqa: F401
+from arrayflows.frames import Names
 from arrayflows.tree import assemble, substitute
 
 D = TypeVar("D", bound=Distribution)
