@@ -54,7 +54,8 @@ def install(session: nox.Session, extras: list[str], *requirements: str) -> None
     for wheel in scratch.glob("*.whl"):  # none if nox was told to install nothing
         # A reused environment holds an older build with the same version number.
         session.install("--force-reinstall", "--no-deps", str(wheel))
-        session.install("--no-compile", f"{wheel}[{','.join(extras)}]", *requirements)
+        package = f"{wheel}[{','.join(extras)}]" if extras else str(wheel)
+        session.install("--no-compile", package, *requirements)
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
