@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
     _disable_current_modes,
@@ -16,6 +17,8 @@ from arrayflows.autodiff.replay import Function, straight_line
 from arrayflows.backend import Array
 
 _VALUE_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+_EXPORTS = (torch.Tensor.__array__, torch.Tensor.numpy, torch.Tensor.tolist)
 
 
 class _Recorder(TorchDispatchMode):
@@ -80,6 +83,18 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+class _Watch(TorchFunctionMode):
+    """Notices values leaving torch, which the dispatcher does not see."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        recorder = _get_current_dispatch_mode()
+        if function in _EXPORTS and isinstance(recorder, _Recorder):
+            recorder.reusable = False
+        return function(*args, **(kwargs or {}))
+
+
 def as_one_call(function: Function, *tensors: Array) -> Any:
     """Call a function that the dispatcher cannot see into, so that a replay has it."""
     recorder = _get_current_dispatch_mode()
@@ -97,7 +112,7 @@ def record_dispatch(function: Function, arrays: Sequence[Any]) -> Function | Non
     arrays = [x if x is None else x.detach() for x in arrays]
     recorder = _Recorder([x for x in arrays if x is not None])
     inputs = recorder.look_up(arrays)
-    with recorder:
+    with _Watch(), recorder:
         results = function(*arrays)
     outputs = recorder.look_up(results)
     return (

@@ -36,7 +36,8 @@ class Holdings(NamedTuple):
         hosted: Whether some are NumPy arrays.
         only_numbers: Whether those NumPy arrays all stand for Python numbers.
         dtypes: The names of their floating types.
-        dtype: The widest of them, not counting Python numbers unless they are all.
+        dtype: The widest of them. Arrays overrule single numbers, and a framework's
+            single numbers overrule Python's.
     """
 
     place: Place | None
@@ -87,7 +88,10 @@ def _join(place: Place | None, x: Array, owner: str, other: str) -> Place:
 @remembered
 def holdings(module: Module) -> Holdings:
     """Summarise where a module's arrays are."""
-    place, hosted, only_numbers, dtypes, firm = None, False, True, [], []
+    place, hosted, only_numbers = None, False, True
+    dtypes: list[str] = []
+    arrays: list[str] = []
+    native: list[str] = []
     for leaf in flatten(module).leaves:
         if _is_hosted(leaf):
             hosted, only_numbers = True, only_numbers and leaf.ndim == 0
@@ -96,8 +100,8 @@ def holdings(module: Module) -> Holdings:
         if is_floating(leaf):
             dtypes.append(dtype_name(leaf))
             if leaf.ndim or not _is_hosted(leaf):
-                firm.append(dtype_name(leaf))
-    widest = max(firm or dtypes) if dtypes else None
+                (arrays if leaf.ndim else native).append(dtype_name(leaf))
+    widest = max(arrays or native or dtypes) if dtypes else None
     return Holdings(place, hosted, only_numbers, frozenset(dtypes), widest)
 
 
@@ -147,7 +151,10 @@ def move(module: M, backend: Any, device: Any, dtype: Any) -> M:
     if device is None and home.device in target.devices():
         device = home.device
     dtype = None if dtype is None else resolve_dtype(target, dtype)
-    return _convert(module, target, resolve_device(target, device), dtype)
+    moved = _convert(module, target, resolve_device(target, device), dtype)
+    if target is not home.backend and np.ndarray in target.array_types:
+        return map_arrays(moved, np.array)  # an optimiser may write into the original
+    return moved
 
 
 def working_dtype(module: Module, x: Array, backend: Backend) -> str:

@@ -78,18 +78,26 @@ class _Field:
 def _read(value: Any) -> Any:
     if isinstance(value, Wrapped):
         return value.value
-    if type(value) is tuple and value and not isinstance(value[0], PLAIN):
-        return tuple([_read(item) for item in value])
+    if isinstance(value, tuple) and value:
+        # Shapes, masks and names, which may be long, are known by their ends.
+        if isinstance(value[0], (int, str)) and isinstance(value[-1], (int, str)):
+            return value
+        return _tuple(type(value), [_read(item) for item in value])
     if type(value) is dict:
         return {key: _read(item) for key, item in value.items()}
     return value
 
 
+def _tuple(cls: Any, items: Iterable[Any]) -> Any:
+    """Make a tuple, which may be a named one."""
+    return cls._make(items) if hasattr(cls, "_make") else tuple(items)
+
+
 def _seal(value: Any) -> Any:
     """Copy mutable containers, so that their owner cannot change the module."""
-    if type(value) is list:
-        return tuple([_seal(item) for item in value])
-    if type(value) is dict:
+    if type(value) is list or isinstance(value, tuple):
+        return _tuple(type(value), [_seal(item) for item in value])
+    if isinstance(value, dict):
         return {key: _seal(item) for key, item in value.items()}
     return value
 
@@ -176,15 +184,17 @@ def children(node: Any) -> Mapping[Any, Any] | None:
         return node.__dict__
     if type(node) is dict:
         return node
-    if type(node) is tuple and not all(isinstance(item, PLAIN) for item in node):
-        return dict(enumerate(node))
+    if isinstance(node, tuple) and not all(isinstance(item, PLAIN) for item in node):
+        return (
+            node._asdict() if hasattr(type(node), "_asdict") else dict(enumerate(node))
+        )  # type: ignore[attr-defined]
     return None
 
 
 def assemble(cls: Any, contents: Mapping[Any, Any]) -> Any:
     """Build a branch from its contents, without running its constructor."""
-    if cls is tuple:
-        return tuple(contents.values())
+    if issubclass(cls, tuple):
+        return _tuple(cls, contents.values())
     if cls is dict:
         return dict(contents)
     module = cls.__new__(cls)
@@ -221,13 +231,17 @@ def map_arrays(node: T, function: Callable[[Array], Any]) -> T:
 
 
 def _skeleton(node: Any, leaves: list[Array]) -> Any:
-    """None for an array, (type, value) if static, (type, keys, parts) for a branch."""
+    """None for an array, (types, value) if static, (type, keys, parts) for a branch.
+
+    Types are kept, because 1, 1.0 and True are equal but need not act alike.
+    """
     if is_array(node):
         leaves.append(node)
         return None
     contents = children(node)
     if contents is None:
-        return type(node), node
+        items = node if isinstance(node, tuple) else ()
+        return (type(node), *[type(item) for item in items]), node
     parts = tuple([_skeleton(child, leaves) for child in contents.values()])
     return type(node), tuple(contents), parts
 

@@ -1,5 +1,6 @@
 """Compiling, chunking and threading change no result."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,13 +66,93 @@ class Branching(Detour):
         return 2 * x if x.sum() > 0 else x + x
 
 
-@pytest.mark.parametrize("layer", [Detour, Branching])
+class Listing(Detour):
+    def transform(self, x):
+        return x + x.tolist()[0]
+
+
+class Exporting(Detour):
+    def transform(self, x):
+        return x + float(np.asarray(x)[0])
+
+
+class Comparing(Detour):
+    def transform(self, x):
+        return x + 2 if np.allclose(x, 2) else 2 * x
+
+
+class Selecting(Detour):
+    def transform(self, x):
+        return x + 2 if len(af.namespace(x).nonzero(x == 2)[0]) else 2 * x
+
+
+class Insisting(Detour):
+    def transform(self, x):
+        assert type(x).__name__ in ("ndarray", "Tensor")
+        return 2 * x
+
+
+@pytest.mark.parametrize(
+    "layer", [Detour, Branching, Listing, Exporting, Comparing, Selecting, Insisting]
+)
 def test_a_layer_that_reads_values_is_never_replayed(backend, layer):
     if backend.name == "jax":
         pytest.skip("JAX itself refuses such a layer under jit.")
     for value in (1.0, 2.0, -3.0, 4.0):
         x = backend.asarray(np.full(2, value))
         np.testing.assert_array_equal(host(layer().forward(x)), [2 * value] * 2)
+
+
+class Formula(Detour):
+    name: str
+
+    def transform(self, x):
+        return FORMULAS[self.name](x)
+
+
+FORMULAS = {
+    "a wider constant": lambda x: np.exp(x * np.log(2)),
+    "a flag as a number": lambda x: x + x * (x > 0),
+    "a number as a flag": lambda x: np.where(x, x, 1.0),
+    "a varying fill": lambda x: np.full_like(x, x * 2),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_long_vector_gives_what_numpy_does(monkeypatch, name):
+    monkeypatch.setattr("arrayflows_numpy.kernels.PATIENCE", 0)
+    x = X[:, 0]
+    np.testing.assert_allclose(Formula(name).forward(x), FORMULAS[name](x), rtol=1e-6)
+
+
+class Typed(Detour):
+    options: tuple
+
+    def transform(self, x):
+        return x + len(repr(self.options[0]))
+
+
+def test_equal_values_of_different_types_share_no_program(backend):
+    x = backend.asarray(np.zeros(2))
+    for value in [1, 1.0, True] * 3:
+        assert host(Typed((value,)).forward(x))[0] == len(repr(value))
+
+
+def test_repeated_calls_and_fits_leave_nothing_behind(backend):
+    calls, fits = (10_000, 200) if backend.name == "numpy" else (1000, 20)
+    options = {"epochs": 2, "validation": 0, "progress": False}
+
+    def objects_after(calls, fits):
+        for seed in range(fits):
+            flow = af.NICE(3, layers=1, hidden=(2,), seed=seed)
+            flow, _ = af.fit(flow, X[:16], seed=seed, **options)
+        for seed in range(calls // 2):
+            flow.log_prob(flow.sample(4, rng=seed))
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(10, 3)
+    assert objects_after(calls, fits) - before < fits
 
 
 def test_a_function_conditioner_never_sees_stale_state(backend):

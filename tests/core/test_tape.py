@@ -1,7 +1,10 @@
 """Every derivative rule of the tape against finite differences."""
 
+import math
+
 import numpy as np
 import pytest
+from scipy import special
 
 import arrayflows as af
 from arrayflows.autodiff.node import Node, history
@@ -64,6 +67,17 @@ CASES = {
     "numpy itself": lambda a, b: (
         np.concatenate([np.exp(b), np.mean(A * a, axis=0)]) ** 2
     ),
+    "scipy": lambda a, b: special.expit(a) + special.erf(b) * special.logit(a),
+    "methods": lambda a, b: (
+        a.transpose(1, 0).copy().clip(0.4, 0.7).flatten() * a.swapaxes(0, 1).cumsum()
+    ),
+    "dot": lambda a, b: np.outer(a.dot(b), np.dot(b, a)) * np.dot(a, a) * b.dot(b),
+    "norm": lambda a, b: np.linalg.norm(a, axis=1) * np.linalg.vector_norm(b),
+    "diagonals": lambda a, b: np.diag(b) * np.diag(a) + np.diagonal(a, 1).sum(),
+    "copies": lambda a, b: np.tile(b, 2) * np.repeat(a, 2, axis=1),
+    "flat take": lambda a, b: np.take(a, [7, 1, 2]),
+    "numpy's split": lambda a, b: np.split(a, 3, axis=-1)[1],
+    "full_like": lambda a, b: xp.full_like(a, b[0]) * xp.full_like(b, 2.0),
     "constants": lambda a, b: a * xp.floor(3 * a) + xp.zeros_like(b),
     "second order": lambda a, b: NUMPY.value_and_grad(
         lambda x: xp.sum(xp.sin(x[0][1:] * b)), [a]
@@ -101,6 +115,23 @@ def test_a_gradient_is_never_lost_silently():
         NUMPY.value_and_grad(lambda x: np.asarray(x[0]).sum(), [B])
     with pytest.raises(NotImplementedError, match="sort"):
         NUMPY.value_and_grad(lambda x: xp.sort(x[0])[0], [B])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[1] * math.log(x[0]), "lose its gradient"),
+        (lambda x: np.sum(x, where=B > 0.5), "no gradient"),
+        (lambda x: np.ravel(x * A, order="F")[1], "no gradient"),
+        (lambda x: np.linalg.norm(x, 1), "default order"),
+        (lambda x: np.zeros(3).__iadd__(x), "in place"),
+        (lambda x: np.copyto(np.zeros(3), x), "in place"),
+        (lambda x: x.__setitem__(0, 1.0), "in place"),
+    ],
+)
+def test_what_the_tape_cannot_follow_is_refused(function, message):
+    with pytest.raises((TypeError, NotImplementedError), match=message):
+        NUMPY.value_and_grad(lambda x: function(x[0]), [B])
 
 
 def test_results_are_plain_writable_arrays():

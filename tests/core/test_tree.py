@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import pickle
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -45,6 +46,33 @@ def test_parameters_are_the_floating_arrays_outside_const():
     assert list(af.parameters(model())) == ["weights.0", "table.a"]
     assert af.parameters(af.freeze(model())) == {}
     np.testing.assert_array_equal(af.freeze(model()).weights, [[1, 1], [0, 0]])
+
+
+def test_parameters_are_found_in_any_nesting_of_containers(backend):
+    one, pair = np.ones(1), namedtuple("Pair", "left right")
+    weights = None, [one], pair(af.Const(one), one), af.Const(one)
+    module = Model(weights, OrderedDict(a=one)).to(backend)
+    assert list(af.parameters(module)) == ["weights.1.0", "weights.2.right", "table.a"]
+    assert af.get_backend(module.weights[2].left) is backend
+    assert af.get_backend(module.weights[3]) is backend
+
+
+def test_python_numbers_never_widen_a_moved_module(backend):
+    scaled = af.Normal(np.zeros(2, np.float32), 2.0).to(backend)
+    assert host(scaled.sample(rng=0)).dtype == np.float32
+
+
+def test_a_numpy_copy_outlives_steps_on_the_original():
+    torch = pytest.importorskip("torch")
+    shift = torch.zeros(2)
+    snapshot = af.Shift(shift).to("numpy")
+    shift += 1
+    np.testing.assert_array_equal(snapshot.shift, [0, 0])
+
+
+def test_a_mask_may_be_any_array(backend):
+    conditioner = af.Conditioner.mlp(backend.asarray(af.masks.half(3)), af.Shift())
+    assert conditioner.changed == 2
 
 
 def test_with_parameters_copies_and_checks():

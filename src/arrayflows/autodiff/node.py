@@ -14,11 +14,21 @@ _STANDARD_NAMES = {
     "amin": "min",
     "concatenate": "concat",
     "cumsum": "cumulative_sum",
+    "expit": "sigmoid",
+    "fabs": "abs",
     "power": "pow",
     "transpose": "permute_dims",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2")},
     **{f"arc{name}": f"a{name}" for name in ("sinh", "cosh", "tanh")},
 }
+# Functions whose answers new values would not change.
+_OF_FORM = {"can_cast", "finfo", "iinfo", "ndim", "result_type", "shape", "size"}
+# Functions whose results' shapes may depend on values.
+_SELECTIONS = {"argwhere", "compress", "extract", "flatnonzero", "nonzero", "unique"}
+_IN_PLACE = (
+    "Arrays cannot be written in place while a gradient is taken. Make a new one: "
+    "total = total + x, or where, concat or stack from af.namespace(x)."
+)
 
 
 class Untraceable(TypeError):
@@ -31,9 +41,16 @@ def _operator(name: str, function: Callable[..., Any], reflected: bool = False) 
     return lambda *operands: record(name, function, operands)
 
 
-def _method(name: str) -> Any:
+def _reduction(name: str) -> Any:
     def method(self: "Node", axis: Any = None, **options: Any) -> Any:
         return getattr(self.xp, name)(self, axis=axis, **options)
+
+    return method
+
+
+def _method(name: str) -> Any:
+    def method(self: "Node", *args: Any, **options: Any) -> Any:
+        return getattr(self.xp, name)(self, *args, **options)
 
     return method
 
@@ -101,12 +118,19 @@ class Node:
     __ne__ = _operator("not_equal", operator.ne)
     __hash__ = object.__hash__
 
-    sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
-    min, max, var, std = _method("min"), _method("max"), _method("var"), _method("std")
-    any, all = _method("any"), _method("all")
+    sum, mean, prod, cumsum = map(_reduction, ("sum", "mean", "prod", "cumsum"))
+    min, max, var, std = map(_reduction, ("min", "max", "var", "std"))
+    any, all = map(_reduction, ("any", "all"))
+    clip, copy, dot = _method("clip"), _method("copy"), _method("dot")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    flatten = ravel = _method("ravel")
 
     def reshape(self, *shape: Any) -> Any:
         return self.xp.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        axes = axes[0] if len(axes) == 1 and self.ndim > 1 else axes
+        return self.xp.permute_dims(self, axes) if axes and self.ndim > 1 else self.T
 
     def astype(self, dtype: Any) -> Any:
         return self.xp.astype(self, dtype)
@@ -116,6 +140,9 @@ class Node:
             if part.dtype == bool:
                 part._concrete()  # the result's shape depends on the values
         return record("getitem", operator.getitem, (self, index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise Untraceable(_IN_PLACE)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -134,8 +161,12 @@ class Node:
     def __bool__(self) -> bool:
         return bool(self._concrete())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
+
     def __float__(self) -> float:
-        return float(self._concrete())
+        constant = self.name == "stop_gradient" or self.dtype.kind != "f"
+        return float(self._concrete() if constant else self.__array__())
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise Untraceable(
@@ -149,10 +180,10 @@ class Node:
     def __array_ufunc__(
         self, ufunc: Any, method: str, *args: Any, **kwargs: Any
     ) -> Any:
-        if method != "__call__" or kwargs:
+        if method != "__call__":
             return NotImplemented
         name = _STANDARD_NAMES.get(ufunc.__name__, ufunc.__name__)
-        return record(name, ufunc, args)
+        return record(name, ufunc, args, kwargs)
 
     def __array_function__(
         self, function: Any, types: Any, args: Any, kwargs: Any
@@ -200,18 +231,31 @@ def record(
     sources = nodes_in((*args, *kwargs.values()))
     if not sources:
         return function(*args, **kwargs)
+    if kwargs.get("out") is not None:
+        raise Untraceable(_IN_PLACE)
     keywords = {key: map_nodes(arg, value_of) for key, arg in kwargs.items()}
     value = function(*map_nodes(args, value_of), **keywords)
     several = isinstance(value, tuple | list)
     first = value[0] if several and value else value
-    if not hasattr(first, "ndim") or hasattr(first, "kind"):
-        return value  # a shape or a type, which new values would not change
+    plain = not hasattr(first, "ndim") or hasattr(first, "kind")
+    if plain and (name in _OF_FORM or name == "item"):
+        return value
+    if value is None:
+        raise Untraceable(_IN_PLACE)
     cls, symbolic = type(sources[0]), any(source.symbolic for source in sources)
+    if symbolic and (plain or _selects(name, args)):
+        raise Untraceable(f"What {name} returns depends on the values of its arrays.")
+    if plain:
+        return value
     node = cls(value, symbolic, name, function, args, kwargs)
     if not several:
         return node
     items = [record("item", operator.getitem, (node, i)) for i in range(len(value))]
     return getattr(type(value), "_make", tuple)(items)
+
+
+def _selects(name: str, args: tuple[Any, ...]) -> bool:
+    return name.partition("_")[0] in _SELECTIONS or (name == "where" and len(args) == 1)
 
 
 def history(outputs: Iterable[Any]) -> list[Node]:

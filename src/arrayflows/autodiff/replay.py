@@ -88,8 +88,8 @@ def record_on_tape(
     nodes = [x if x is None else cls(x, symbolic=True) for x in arrays]
     try:
         outputs = function(*nodes)
-    except (TypeError, AttributeError):
-        return None  # a user's layer needs real arrays
+    except Exception:
+        return None  # a user's layer needs real arrays; a true error will come again
     if not all(isinstance(x, Node) for x in outputs):
         return None
     return straight_line(nodes, outputs)

@@ -58,7 +58,7 @@ def sweep(
     """
     nodes, varying, leaves = history(outputs), set(inputs), set(inputs)
     for node in nodes:
-        if _is_smooth(node) and not varying.isdisjoint(parents(node)):
+        if _is_smooth(node) and not varying.isdisjoint(_sources(node)):
             varying.add(node)
 
     gradients: dict[Node, Any] = {}
@@ -89,6 +89,13 @@ def sweep(
     return [gradients.get(node) for node in inputs]
 
 
+def _sources(node: Node) -> list[Node]:
+    """The parents whose values matter. `full_like` reads its first for a shape."""
+    if node.name == "full_like":
+        return nodes_in((*node.args[1:], *node.kwargs.values()))
+    return parents(node)
+
+
 def _is_smooth(node: Node) -> bool:
     dtype = getattr(node.value, "dtype", None)
     return node.name not in CONSTANT and (dtype is None or dtype.kind == "f")
@@ -103,8 +110,12 @@ def _apply_rules(
         for position, arg in enumerate((*node.args, *node.kwargs.values()))
         if not varying.isdisjoint(nodes_in([arg]))
     ]
-    if wanted[-1] >= min(len(rules), len(node.args)):
-        raise NotImplementedError(f"There is no gradient for this use of {node.name}.")
+    unheeded = node.kwargs.keys() & {"initial", "where"}
+    if unheeded or wanted[-1] >= min(len(rules), len(node.args)):
+        raise NotImplementedError(
+            f"There is no gradient for this use of {node.name}. Write it with simpler "
+            "operations, or use the torch or JAX backend."
+        )
     args = map_nodes(node.args, read)
     kwargs = {key: map_nodes(arg, read) for key, arg in node.kwargs.items()}
     return [

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, is_array
+from arrayflows.backend import Array, backend_of, is_array
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.predicted import fill, with_slots
 from arrayflows.context import context_size_of
@@ -68,6 +68,7 @@ class Conditioner(Module):
         >>> mask = af.masks.half(4)
         >>> coupling = af.Coupling(mask, af.Conditioner.mlp(mask, af.Affine()))
         """
+        mask = backend_of(mask).to_numpy(mask) if is_array(mask) else mask
         kept = int(np.count_nonzero(mask))
         changed = int(np.size(mask)) - kept
         _, size = with_slots(transformer, predict, (changed,))

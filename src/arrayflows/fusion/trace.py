@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arrayflows import ops
-from arrayflows.autodiff.node import Node, history, map_nodes, record
+from arrayflows.autodiff.node import Node, history, map_nodes, record, value_of
 from arrayflows.autodiff.reverse import sweep
 from arrayflows.backend import Array, get_backend
 from arrayflows.backend.transfer import dtype_name
@@ -48,7 +48,9 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "logaddexp": _logaddexp,
     "zeros_like": lambda xp, x: x.dtype.type(0),
     "ones_like": lambda xp, x: x.dtype.type(1),
-    "full_like": lambda xp, x, value: x.dtype.type(value),
+    "full_like": lambda xp, x, value: (
+        value if isinstance(value, Node) else x.dtype.type(value)
+    ),
 }
 
 
@@ -113,13 +115,23 @@ def trace(
             if backward:
                 seeds = tuple([symbols() for _ in outputs])
                 inputs, outputs = inputs + seeds, _gradients(inputs, outputs, seeds)
-        except (TypeError, AttributeError, NotImplementedError):
-            return None
-        kernel = Kernel(inputs, outputs, dtype).rewritten(_COMPOSITES)
-    names = {node.name for node in history(kernel.outputs) if node.name}
+            kernel = Kernel(inputs, outputs, dtype).rewritten(_COMPOSITES)
+        except Exception:
+            return None  # it needs real arrays; a true error will come again
+    fits = all(_fits(node, dtype) for node in history(kernel.outputs) if node.name)
     results = [x for group in kernel.outputs for x in scalars(group)]
     numbers = all(getattr(x, "shape", ()) == () for x in results)
-    return kernel if numbers and names <= OPERATIONS else None
+    return kernel if numbers and fits else None
+
+
+def _fits(node: Node, dtype: str) -> bool:
+    """Whether a kernel, which holds only flags and one floating type, can do this."""
+    if node.name not in OPERATIONS or node.kwargs or node.dtype not in (dtype, bool):
+        return False
+    flags = [np.result_type(map_nodes(arg, value_of)).kind == "b" for arg in node.args]
+    if node.name == "where":
+        return flags == [True, False, False]
+    return all(flags) if node.name.startswith("logical") else not any(flags)
 
 
 def _gradients(inputs: Any, outputs: Any, seeds: Any) -> tuple[Any, ...]:

@@ -15,5 +15,5 @@ RULES = ELEMENTWISE | REDUCTIONS | REARRANGEMENTS | LINEAR_ALGEBRA
 # These give floating arrays that do not vary smoothly with their arguments.
 CONSTANT = frozenset(
     {"ceil", "floor", "floor_divide", "round", "rint", "sign", "trunc"}
-    | {"empty_like", "full_like", "ones_like", "zeros_like", "stop_gradient"}
+    | {"empty_like", "ones_like", "zeros_like", "stop_gradient"}
 )

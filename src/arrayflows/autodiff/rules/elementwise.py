@@ -13,9 +13,7 @@ def _larger(xp: Any, g: Array, a: Array, b: Array) -> Array:
     return xp.where(a > b, g, xp.where(a == b, 0.5 * g, 0.0))
 
 
-def _clip(
-    xp: Any, g: Array, out: Array, x: Array, min: Any = None, max: Any = None
-) -> Array:
+def _clip(xp: Any, g: Array, out: Array, x: Array, *args: Any, **kwargs: Any) -> Array:
     return xp.where(out == x, g, 0.0)
 
 
@@ -85,6 +83,9 @@ ELEMENTWISE: dict[str, Sequence[Rule]] = {
         lambda xp, g, out, condition, a, b: xp.where(condition, g, 0.0),
         lambda xp, g, out, condition, a, b: xp.where(condition, 0.0, g),
     ),
+    "full_like": (lambda xp, g, *args, **kwargs: xp.zeros_like(g), same),
+    "erf": (lambda xp, g, out, x: g * xp.exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    "logit": (lambda xp, g, out, p: g / (p * (1 - p)),),
     "relu": (lambda xp, g, out, x: xp.where(x > 0, g, 0.0),),
     "sigmoid": (lambda xp, g, out, x: g * out * (1 - out),),
     "ndtr": (lambda xp, g, out, x: g * xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),),

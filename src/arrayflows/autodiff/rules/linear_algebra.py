@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from arrayflows.autodiff.rules.common import Rule
 from arrayflows.backend import Array, backend_of
 
@@ -17,6 +19,15 @@ def _matmul_right(xp: Any, g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g[..., None] * a
     return a[:, None] * g[..., None, :] if a.ndim == 1 else a.mT @ g
+
+
+def _dot(rule: Rule) -> Rule:
+    def checked(xp: Any, g: Array, out: Array, a: Array, b: Array) -> Array:
+        if not (np.ndim(a) and np.ndim(b) in (1, 2)):
+            raise NotImplementedError("This use of dot has no gradient; use * or @.")
+        return rule(xp, g, out, a, b)
+
+    return checked
 
 
 def _solved(
@@ -35,6 +46,11 @@ def _triangle(
 
 LINEAR_ALGEBRA: dict[str, Sequence[Rule]] = {
     "matmul": (_matmul_left, _matmul_right),
+    "dot": (_dot(_matmul_left), _dot(_matmul_right)),
+    "outer": (
+        lambda xp, g, out, a, b: xp.reshape(g @ xp.ravel(b), a.shape),
+        lambda xp, g, out, a, b: xp.reshape(xp.ravel(a) @ g, b.shape),
+    ),
     "vecdot": (
         lambda xp, g, out, a, b: g[..., None] * b,
         lambda xp, g, out, a, b: g[..., None] * a,

@@ -13,6 +13,9 @@ from arrayflows.backend import Array, backend_of
 def _reshaped(
     xp: Any, g: Array, out: Array, x: Array, *args: Any, **kwargs: Any
 ) -> Array:
+    order = kwargs.get("order") or next((a for a in args if isinstance(a, str)), "C")
+    if order != "C":
+        raise NotImplementedError(f"There is no gradient for order={order!r}.")
     return xp.reshape(g, x.shape)
 
 
@@ -43,9 +46,23 @@ def _only_adds_axes(index: Any) -> bool:
 
 
 def _take(
-    xp: Any, g: Array, out: Array, x: Array, indices: Array, axis: int = 0
+    xp: Any, g: Array, out: Array, x: Array, indices: Array, axis: Any = None
 ) -> Array:
+    if axis is None:
+        return xp.reshape(_take(xp, g, out, xp.ravel(x), indices, 0), x.shape)
     return _getitem(xp, g, out, x, along(axis, x.ndim, indices))
+
+
+def _copying(name: str) -> Rule:
+    """The rule of a function that copies entries, found by moving their numbers."""
+
+    def rule(xp: Any, g: Array, out: Array, x: Array, *args: Any, **kwargs: Any) -> Any:
+        numbers = xp.reshape(xp.arange(1, x.size + 1), x.shape)  # 0 is from nowhere
+        sources = getattr(xp, name)(numbers, *args, **kwargs)
+        sums = record("scatter", _scatter, (g, (x.size + 1,), sources))
+        return xp.reshape(sums[1:], x.shape)
+
+    return rule
 
 
 def _take_along_axis(
@@ -91,6 +108,9 @@ REARRANGEMENTS: dict[str, Sequence[Rule]] = {
     "reshape": (_reshaped,),
     "expand_dims": (_reshaped,),
     "squeeze": (_reshaped,),
+    "ravel": (_reshaped,),
+    **{name: (_copying(name),) for name in ("diag", "diagonal", "repeat", "tile")},
+    "swapaxes": (lambda xp, g, out, x, one, other: xp.swapaxes(g, one, other),),
     "matrix_transpose": (lambda xp, g, out, x: g.mT,),
     "permute_dims": (_permute_dims,),
     "moveaxis": (
@@ -112,5 +132,7 @@ REARRANGEMENTS: dict[str, Sequence[Rule]] = {
     "unstack": (
         lambda xp, g, out, x, axis=0: xp.stack(_filled(xp, g, out), axis=axis),
     ),
-    "split": (lambda xp, g, out, x, sizes: xp.concat(_filled(xp, g, out)),),
+    "split": (
+        lambda xp, g, out, x, sizes, axis=0: xp.concat(_filled(xp, g, out), axis=axis),
+    ),
 }

@@ -51,6 +51,15 @@ def _product(xp: Any, x: Array, out: Array, axis: Any, **_: Any) -> Array:
     return xp.where(zero, xp.where(lone, others, 0.0), out / xp.where(zero, 1.0, x))
 
 
+def _norm(
+    xp: Any, g: Array, out: Array, x: Array, ord: Any = None, *args: Any, **options: Any
+) -> Array:
+    if ord is not None:
+        raise NotImplementedError("Only the norm of the default order has a gradient.")
+    rule = _reduction(lambda xp, x, out, axis, **_: x / xp.where(out == 0, 1.0, out))
+    return rule(xp, g, out, x, *args, **options)
+
+
 def _cumulative_sum(
     xp: Any,
     g: Array,
@@ -59,6 +68,7 @@ def _cumulative_sum(
     axis: int = 0,
     include_initial: bool = False,
 ) -> Array:
+    axis = axis or 0  # without one, the result is flat
     tails = xp.flip(xp.cumulative_sum(xp.flip(g, axis=axis), axis=axis), axis=axis)
     return xp.reshape(
         tails[along(axis, g.ndim, slice(int(include_initial), None))], x.shape
@@ -77,5 +87,7 @@ REDUCTIONS: dict[str, Sequence[Rule]] = {
             lambda *args, **options: _variance(*args, **options) / (2 * args[2])
         ),
     ),
+    "norm": (_norm,),
+    "vector_norm": (_norm,),
     "cumulative_sum": (_cumulative_sum,),
 }
