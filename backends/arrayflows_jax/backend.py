@@ -42,6 +42,7 @@ class JaxBackend(Backend):
 
     name, version = "jax", jax.__version__
     xp = jnp
+    interpreted = False
     array_types = (jax.Array, jax.core.Tracer)
 
     def asarray(self, x: Array, device: str | None = None) -> Array:

@@ -47,7 +47,7 @@ def test_pieces_take_the_step_of_the_whole_batch(backend, monkeypatch):
     whole, _ = fit(glow(context=2, backend="numpy", dtype="float64"), PIXELS, **options)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     monkeypatch.setattr("arrayflows.images.recipe.PIECE_ENTRIES", 1)
-    assert count_pieces(16, glow().recipe(False).piece_rows) == 2
+    assert count_pieces(backend, 16, glow().recipe(False).piece_rows) > 1
     pieced, _ = fit(glow(context=2, dtype="float64"), PIXELS, **options)
     np.testing.assert_allclose(weights(pieced), weights(whole), atol=1e-6)
 
@@ -91,6 +91,13 @@ def test_other_forms_of_images_give_the_same_fit():
 def test_batches_of_images_are_split_and_fitted():
     _, history = fit(glow(), list(PIXELS.reshape(4, 16, *SHAPE)), validation=0.2)
     assert history.validation[1] < history.validation[0]
+
+
+def test_a_fit_of_a_few_steps_does_not_overshoot():
+    digits = pytest.importorskip("sklearn.datasets").load_digits().images[:64] / 16
+    _, history = fit(af.Glow((8, 8)), digits)
+    assert not history.skipped
+    assert history.train[1] < history.train[0]
 
 
 def test_blank_images_stay_finite():

@@ -47,6 +47,7 @@ class Backend(ABC):
         version: The framework's version.
         xp: Its Array API namespace.
         array_types: The classes of its arrays.
+        interpreted: Whether Python still makes each call of a compiled program.
         is_compiling: If the framework has a compiler that traces Python bytecode,
             a function that says whether it is doing so now.
     """
@@ -55,6 +56,7 @@ class Backend(ABC):
     version: str
     xp: Any
     array_types: tuple[type, ...]
+    interpreted = True
     is_compiling: Callable[[], bool] | None = None
 
     def __repr__(self) -> str:

@@ -115,10 +115,10 @@ def fit(
 
         dealt = Batches(train, batch_size, seed, device, group)
         batches = recipe.source(dealt, backend, (seed, group.rank), training=True)
-        pieces = count_pieces(dealt.size, recipe.piece_rows or dealt.size)
+        pieces = count_pieces(backend, dealt.size, recipe.piece_rows)
         stopping = Stopping.of(epochs, patience, batches.steps)
         learning_rate = _either(learning_rate, recipe.learning_rate)
-        rate = schedule(learning_rate, stopping.epochs * batches.steps)
+        rate = schedule(learning_rate, stopping.epochs * batches.steps, recipe.warm_up)
         # Names are left out of training, so that one compiled step serves all tables.
         unnamed = with_names(flow, None, None)
         settings = [

@@ -1,5 +1,6 @@
 """Taking a batch's gradient in pieces, so that all of its work uses every core."""
 
+import math
 import os
 from collections.abc import Callable
 
@@ -7,15 +8,21 @@ from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program
 from arrayflows.backend.rows import CACHE_ENTRIES
 
+# Each piece leaves a whole gradient in memory.
+MOST_PIECES = 16
 
-def count_pieces(rows: int, piece_rows: int) -> int:
-    """One piece for each core, if they are large enough; otherwise one in all.
 
-    The pieces take turns with the interpreter, so more of them need to be larger.
-    """
+def count_pieces(backend: Backend, rows: int, piece_rows: int | None) -> int:
+    """Into how many equal pieces to cut a batch, given the rows that repay a thread."""
+    if piece_rows is None:
+        return 1
+    if not backend.interpreted:
+        # Small pieces cost nothing more, and their memory is reused, not mapped anew.
+        fitting = 1 << (max(4 * rows // (piece_rows + 1), 1).bit_length() - 1)
+        return math.gcd(rows, fitting, MOST_PIECES)
+    # These take turns with the interpreter, so more of them need to be larger.
     cores = os.cpu_count() or 1
-    even = cores.bit_count() == 1 and rows % cores == 0  # JAX would pad to a power of 2
-    return cores if even and 2 * rows >= cores**2 * piece_rows else 1
+    return cores if rows % cores == 0 and 2 * rows >= cores**2 * piece_rows else 1
 
 
 def in_pieces(

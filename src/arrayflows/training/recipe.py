@@ -16,12 +16,14 @@ class Recipe:
     A flow that needs others has a method `recipe(flip)`, which returns its own.
 
     Attributes:
+        warm_up: The fewest steps in which the learning rate may reach its peak.
         held_out: The most rows that `validation="auto"` sets aside.
         piece_rows: How many rows are worth a core of their own, if the flow knows.
     """
 
     batch_size: int = 256
     learning_rate: float = 3e-3
+    warm_up: int = 1
     max_norm: float = 5.0
     held_out: float = math.inf
     piece_rows: int | None = None

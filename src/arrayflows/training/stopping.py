@@ -31,11 +31,14 @@ def positive(value: Any, name: str) -> float:
     return float(value)
 
 
-def schedule(learning_rate: Any, steps: int) -> Callable[[int], float]:
+def schedule(
+    learning_rate: Any, steps: int, least_warm_up: int = 1
+) -> Callable[[int], float]:
     """The rate at each step: a user's function, or a warm-up and a cosine decay."""
     if callable(learning_rate):
         return lambda step: float(learning_rate(step))
-    peak, warm_up = positive(learning_rate, "learning_rate"), min(steps // 20, 100) + 1
+    peak = positive(learning_rate, "learning_rate")
+    warm_up = max(min(steps // 20, 100) + 1, least_warm_up)
     return lambda step: (
         peak * min(1, (step + 1) / warm_up) * math.cos(math.pi / 2 * step / steps) ** 2
     )
