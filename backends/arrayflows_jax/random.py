@@ -24,6 +24,8 @@ class JaxRandom:
                 "JAX has no global random source, so rng must be an integer or a key, "
                 f"not {rng!r}."
             )
+        elif not rng.ndim and jax.numpy.issubdtype(rng.dtype, np.integer):
+            rng = jax.random.PRNGKey(rng)  # a seed, as `jit` passes it on
         self.key, self.draws = jax.device_put(rng, device), 0
         self.on_host = (
             not is_tracing() and device is not None and device.platform == "cpu"

@@ -3,7 +3,7 @@
 import jax
 from jax.extend.core import find_top_trace
 
-with jax.ensure_compile_time_eval():
+with jax.core.eval_context():  # the backend may be first loaded inside a `jit`
     _EAGER = find_top_trace(())
 
 

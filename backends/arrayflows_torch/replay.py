@@ -10,6 +10,8 @@ from torch.utils._python_dispatch import (
     TorchDispatchMode,
     _disable_current_modes,
     _get_current_dispatch_mode,
+    _pop_mode,
+    _push_mode,
 )
 
 from arrayflows.autodiff.node import Node
@@ -34,6 +36,15 @@ class _Recorder(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or torch would spend seconds importing its compiler
+
+    # The inherited pair also saves and restores flags that all threads share. Two
+    # recordings that overlap would leave them set, which turns torch.compile off.
+
+    def __enter__(self) -> None:
+        _push_mode(self)
+
+    def __exit__(self, *error: object) -> None:
+        _pop_mode()
 
     def look_up(self, arg: Any) -> Any:
         if isinstance(arg, list | tuple):

@@ -52,8 +52,11 @@ class Constrained(Wrapped):
     constraint: Callable[[Array], Array]
 
     def __init__(self, raw: Any, constraint: Callable[[Array], Array]) -> None:
-        if not callable(constraint):
-            raise TypeError(f"constraint must be callable, not {constraint!r}.")
+        if not callable(constraint) or isinstance(constraint, type):
+            raise TypeError(
+                f"constraint must be a function, or a bijection such as Softplus(), "
+                f"not {constraint!r}."
+            )
         self.raw = parameter(raw, "raw")
         self.constraint = constraint
 
@@ -154,12 +157,22 @@ def predicting() -> Iterator[None]:
         _checking.reset(token)
 
 
+def check_module(given: Any) -> None:
+    """Raise TypeError unless `given` is a module."""
+    if not isinstance(given, Module):
+        raise TypeError(
+            f"module must be a Module, not {type(given).__name__}. To treat several "
+            "as one, make them the fields of a Module subclass."
+        )
+
+
 def parameters(module: Module) -> dict[str, Array]:
     """Return the trainable arrays of a module by their dotted paths.
 
     >>> af.parameters(af.Shift(np.array([1.0, 2.0])))
     {'shift': array([1., 2.])}
     """
+    check_module(module)
     return {
         path: node
         for path, node in walk(module, skip=Const)
@@ -218,6 +231,7 @@ def value_and_grad(
     """
 
     def differentiated(module: Module, *args: Any, **kwargs: Any) -> Any:
+        check_module(module)
         arrays = [x for x in (*args, *kwargs.values()) if is_array(x)]
         backend, device = home_of(module, arrays)
         module = adapt(module, backend, device)

@@ -63,7 +63,7 @@ class _Field:
 
     def __get__(self, module: Any, owner: type | None = None) -> Any:
         if module is None or self.name not in module.__dict__:
-            raise AttributeError(self.name)
+            raise AttributeError(f"The field {self.name!r} has not been set.")
         return _read(module.__dict__[self.name])
 
     def __set__(self, module: Any, value: Any) -> None:

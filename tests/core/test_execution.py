@@ -1,6 +1,8 @@
 """Compiling, chunking and threading change no result."""
 
 import gc
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -178,3 +180,14 @@ def test_jax_compiles_nothing_for_a_new_seed_context_or_batch_size(caplog):
         for rows in range(33, 42):
             work(rows, rows)
     assert [r.message for r in caplog.records if "Compiling" in r.message] == []
+
+
+def test_jax_may_be_first_used_inside_a_jit():
+    pytest.importorskip("jax")
+    script = """
+import jax, arrayflows as af
+draw = lambda seed: af.Normal().to("jax").sample(2, rng=seed)
+assert abs(jax.jit(draw)(3) - draw(3)).max() < 1e-6
+assert not af.get_backend("jax").is_traced([])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -75,6 +75,26 @@ def test_a_mask_may_be_any_array(backend):
     assert conditioner.changed == 2
 
 
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: af.parameters([af.Shift(1.0)]), "must be a Module, not list"),
+        (lambda: af.value_and_grad(sum)((af.Shift(1.0),)), "Module, not tuple"),
+        (lambda: af.Constrained((2,), af.Softplus), r"such as Softplus\(\)"),
+        (lambda: af.NICE(2, base=af.Normal((3,))), r"base must .* row of 2"),
+        (lambda: af.Normal().sample(rng=-1), "rng must be at least 0"),
+    ],
+)
+def test_a_mistake_names_its_argument(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()
+
+
+def test_float32_is_the_default_and_the_least_precision():
+    assert af.NICE(2, dtype=None).sample(rng=0).dtype == np.float32
+    assert af.Normal(np.zeros(2, np.float16)).sample(rng=0).dtype == np.float32
+
+
 def test_with_parameters_copies_and_checks():
     old = model()
     new = af.with_parameters(old, {"weights.0": [3, 4]})

@@ -117,7 +117,9 @@ class LULinear(Bijection):
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
         lower, upper, log_det = self._triangles()
         multiply, columns = backend_of(x).precise_matmul, ops.columns(x)
-        if columns.shape[1] > columns.shape[0]:  # the cheaper order
+        size, count = columns.shape
+        # The cheaper order. Under an exporter the count is a symbol, of any size.
+        if not isinstance(count, int) or count > size:
             columns = multiply(multiply(lower, upper), columns)
         else:
             columns = multiply(lower, multiply(upper, columns))

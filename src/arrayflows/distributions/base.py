@@ -180,12 +180,14 @@ class Distribution(Module):
         shape = checks.counts(
             (shape,) if isinstance(shape, Integral) else shape, "shape", 0
         )
+        if isinstance(rng, Integral):
+            rng = checks.count(rng, "rng", least=0)
         if context is not None:
             context = as_array(_by_name(self, context, "context"), "context")
         # A key that is an array is an input too, which a NumPy module follows.
         backend, device = home_of(self, [x for x in (context, rng) if is_array(x)])
         dtype = self.fixed_dtype or holdings(self).dtype
-        dtype = dtype if dtype and backend.has_float64() else "float32"
+        dtype = dtype if dtype == "float64" and backend.has_float64() else "float32"
         self = adapt(self, backend, device, None if self.fixed_dtype else dtype)
         if context is not None:
             context = transfer(context, backend, device, dtype)

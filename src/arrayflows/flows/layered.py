@@ -71,7 +71,11 @@ class LayeredFlow(Flow):
             raise TypeError(f"base must be a Distribution, not {type(base).__name__}.")
         elif not base.batch_shape + base.event_shape:
             base = Repeat(base, features)
-        backend = get_backend(backend)
+        elif (shape := base.batch_shape + base.event_shape)[-1] != features:
+            raise ValueError(
+                f"base must draw one number or a row of {features}, not shape {shape}."
+            )
+        backend, dtype = get_backend(backend), "float32" if dtype is None else dtype
         device = backend.devices()[0] if device is None else device
         super().__init__(
             base.to(backend, device=device, dtype=dtype),
