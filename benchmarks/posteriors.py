@@ -85,5 +85,4 @@ def c2st(reference: np.ndarray, samples: np.ndarray) -> float:
     hidden = (10 * points.shape[1],) * 2
     classifier = MLPClassifier(hidden, max_iter=10_000, random_state=1)
     folds = KFold(5, shuffle=True, random_state=1)
-    points = points.astype(np.float32)
     return float(cross_val_score(classifier, points, labels, cv=folds).mean())

@@ -40,8 +40,11 @@ def test_bounds():
     x[:3] = [[2, 1], [5, 1], [3, 0]]
     flow = estimate(x, bounds={0: (2, 5), 1: (0, None)})
     assert abs(gap(flow, columns)) < 0.1
-    on_bounds = -np.log(30) - x[:3, 1] / 10
-    np.testing.assert_allclose(flow.log_prob(x[:3]), on_bounds, atol=1)
+    for column, end in [(0, 2), (0, 5), (1, 0)]:
+        edge = draws(columns, 500, 2)
+        edge[:, column] = end
+        truth = -np.log(30) - edge[:, 1] / 10
+        assert abs(np.mean(truth - flow.log_prob(edge))) < 1
     beyond = [[np.nextafter(2, 0), 1], [np.nextafter(5, 6), 1], [3, -1e-300]]
     assert np.all(flow.log_prob(beyond) == -np.inf)
     assert flow.support.contains(flow.sample(20_000, rng=0)).all()

@@ -43,6 +43,8 @@ from arrayflows.tree import Module
 KNEE = 4.0
 # Splines bend within this distance of zero.
 RANGE = 4.0
+# A row on a bound is scored at most this far inside, in units of softness.
+FARTHEST = 0.1
 
 
 class Builder:
@@ -98,7 +100,9 @@ class Builder:
         """The map to columns that are not periodic, given a context of this width."""
         outer: list[Bijection] = []
         if np.isfinite(ends).any():
-            outer = [Bounds(*self._fixed(*ends, spreads_of(x) / 2))]
+            softness = spreads_of(x) / 2
+            insets = [_inset(abs(x - end) / softness) for end in ends]
+            outer = [Bounds(*self._fixed(*ends, softness, *insets))]
             x = outer[0].inverse(x)
         steps, x = self._standardiser(x)
         whitening = whitening_of(x, context, self._sample.origins).to(dtype=self._dtype)
@@ -161,6 +165,12 @@ class Builder:
         )
         transformer = Chain([spline, Rotation(np.zeros(()))])
         return Coupling(mask, Conditioner(AngleNetwork(network), transformer, changed))
+
+
+def _inset(distances: np.ndarray) -> np.ndarray:
+    """The least distance from a bound at which enough rows tell the density."""
+    usable = np.where(distances > 0, distances.clip(1e-30, FARTHEST), FARTHEST)
+    return np.quantile(usable, 0.01, axis=0)
 
 
 def _output_width(network: Any, context: np.ndarray) -> int:

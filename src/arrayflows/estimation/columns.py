@@ -11,8 +11,6 @@ from arrayflows.domains import Interval
 
 # Narrowing is refused if float32's steps would exceed this share of a column's spread.
 COARSEST = 0.01
-# A value on a bound is scored as if it lay this far inside, in units of softness.
-INSET = 0.004
 
 
 class Units(ScalarBijection):
@@ -83,12 +81,15 @@ class Bounds(ScalarBijection):
     """y = x + s·softplus((low − x)/s) − s·softplus((x − high)/s), onto [low, high].
 
     It is the identity a few times the softness s away from the ends, which may be
-    infinite. An end itself has no finite x, so it stands for a point just inside.
+    infinite. An end itself has no finite x, so it stands for a point just inside:
+    by `low_inset` or `high_inset`, in units of s.
     """
 
     low: Array
     high: Array
     softness: Array
+    low_inset: Array
+    high_inset: Array
 
     @property
     def codomain(self) -> Interval:
@@ -112,16 +113,17 @@ class Bounds(ScalarBijection):
         lower, upper = [
             -ops.softplus(gap / self.softness) for gap in (self.low - x, x - self.high)
         ]
-        return lower + upper + self._log_share(self.high - self.low)
+        return lower + upper + self._log_share(self.high - self.low, 1.0)
 
     def inverse_log_derivative(self, x: Array, y: Array) -> Array:
         lower, upper = self._log_shares(y)
-        return self._log_share(self.high - self.low) - lower - upper
+        return self._log_share(self.high - self.low, 1.0) - lower - upper
 
     def _log_shares(self, y: Array) -> tuple[Array, Array]:
-        return self._log_share(y - self.low), self._log_share(self.high - y)
+        lower = self._log_share(y - self.low, self.low_inset)
+        return lower, self._log_share(self.high - y, self.high_inset)
 
-    def _log_share(self, distance: Array) -> Array:
+    def _log_share(self, distance: Array, inset: Array) -> Array:
         """log(1 − exp(−distance/s)), which is zero for an open end."""
         xp, scaled = ops.namespace(distance), distance / self.softness
-        return xp.log(-xp.expm1(-xp.where(scaled > 0, scaled, INSET)))
+        return xp.log(-xp.expm1(-xp.where(scaled > 0, scaled, inset)))

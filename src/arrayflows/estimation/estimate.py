@@ -75,6 +75,8 @@ def estimate_density(
     data, form = table.data, table.data.form
     embedding = _checked_embedding(embedding, form.context_size)
     plan = plan_for(effective_rows(data), form.shape[0], form.context_size or 0)
+    if table.periodic.all():  # angles have no masked networks to drop units of
+        plan = plan._replace(dropout=0.0)
     if layers is not None:
         plan = plan._replace(layers=checks.count(layers, "layers"))
     if hidden is not None:
@@ -116,7 +118,9 @@ def estimate_density(
             members.append(estimate(int(own), left / (count - index)))
     if count == 1:
         return members[0]
-    return Ensemble(members, Const(target.asarray(np.ones(count, np.float32), device)))
+    return Ensemble(
+        tuple(members), Const(target.asarray(np.ones(count, np.float32), device))
+    )
 
 
 def _checked_embedding(embedding: Any, context_size: int | None) -> Module | None:

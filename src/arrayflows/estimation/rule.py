@@ -49,6 +49,7 @@ def plan_for(rows: float, columns: int, context: int) -> Plan:
     inputs = columns + context
     # From 0 at 300 rows an input, where a flow overfits at once, to 1 at 2,000.
     plenty = min(max(math.log(rows / inputs / 300) / math.log(2000 / 300), 0), 1)
+    hidden: tuple[int, ...]
     if columns > 24:
         hidden = (256,) * 2 if rows >= 50_000 else (128,) * 2
     else:

@@ -47,7 +47,7 @@ def open_table(given: Rows, bounds: Any, periodic: Any) -> Table:
         [stated.get(i, (-math.inf, math.inf)) for i in columns], form.dtype
     ).T
     if stated:
-        form = replace(form, support=Interval(*ends, closed=True))
+        form = replace(form, support=Interval(ends[0], ends[1], closed=True))
     data = open_data(given, form)
     if data.summary.rows < FEWEST_ROWS:
         raise ValueError(

@@ -19,11 +19,14 @@ class Whitening(Bijection):
 
     Attributes:
         scale: Lower triangular, with a positive diagonal.
+        inverse_scale: Its inverse. A product is quicker than a solve, which on NumPy
+            would set SciPy's threads against NumPy's in every step of a fit.
         slope: Shape `(features, entries)`, or None to ignore any context.
     """
 
     shift: Array
     scale: Array
+    inverse_scale: Array
     slope: Array | None
     event_ndims = 1
 
@@ -34,7 +37,7 @@ class Whitening(Bijection):
 
     def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
         columns = ops.columns(y) - self._mean(y, context)
-        columns = backend_of(y).solve_triangular(self.scale, columns, True)
+        columns = backend_of(y).precise_matmul(self.inverse_scale, columns)
         return ops.reshape(columns.mT, y.shape), -self._log_det()
 
     def _mean(self, x: Array, context: Array | None) -> Array:
@@ -73,7 +76,8 @@ def whitening_of(x: np.ndarray, context: np.ndarray, origins: np.ndarray) -> Whi
     slope = np.linalg.solve(factor[:given, :given].T, factor[given:, :given].T).T
     shift = mean[given:] - slope @ mean[:given]
     scale = factor[given:, given:]
-    return Whitening(Const(shift), Const(scale), Const(slope) if given else None)
+    fixed = Const(shift), Const(scale), Const(np.tril(np.linalg.inv(scale)))
+    return Whitening(*fixed, Const(slope) if given else None)
 
 
 def _factors(rows: np.ndarray, shrinkages: Sequence[float]) -> np.ndarray:

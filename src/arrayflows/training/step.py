@@ -178,10 +178,10 @@ def _programs(
 
     def start(_: tuple[()], *trainable: Array) -> tuple[Array, ...]:
         weights = _ravel(list(trainable))
-        moments = [xp.zeros_like(weights) for _ in range(2)]
-        counts = [xp.zeros_like(weights[0]) for _ in range(3)]
+        mean, square = [xp.zeros_like(weights) for _ in range(2)]
+        count, loss, skipped = [xp.zeros_like(weights[0]) for _ in range(3)]
         average = weights + 0.0 if smoothing.average else None
-        return State(weights, *moments, *counts, average).arrays
+        return State(weights, mean, square, count, loss, skipped, average).arrays
 
     def descend(
         fixed: tuple[Array, ...], weights: Array, *batch: Array
