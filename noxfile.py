@@ -59,10 +59,10 @@ def install(session: nox.Session, extras: list[str], *requirements: str) -> None
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
-    """Run pytest on all cores."""
-    session.run(
-        "pytest", "-q", "-nauto", "--dist=worksteal", *arguments, *session.posargs
-    )
+    """Run pytest with one process, of one thread, on each core."""
+    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    options = "-q", "-nauto", "--dist=worksteal", "--durations=8"
+    session.run("pytest", *options, *arguments, *session.posargs, env=threads)
 
 
 def conformance(session: nox.Session, backend: str, *arguments: str) -> None:

@@ -131,7 +131,9 @@ DISTRIBUTIONS = {
     "MAF": Entry(lambda: af.MAF(3, context=2, **SMALL)),
     "IAF": Entry(lambda: af.IAF(3, layers=1, hidden=(2,))),
     "RealNVP": Entry(lambda: af.RealNVP(3, linear=True, **SMALL)),
-    "ImageFlow": Entry(lambda: af.ImageFlow(af.Repeat(af.Normal(), IMAGE), af.Tanh())),
+    "ImageFlow": Entry(
+        lambda: af.ImageFlow(af.Repeat(af.Normal(0.0, 1.0), IMAGE), af.Tanh())
+    ),
     "Glow": Entry(glow, spread=0.05),
     "ImageRealNVP": Entry(image_real_nvp, spread=0.05),
     "NICE": Entry(lambda: af.NICE(3, activation="silu", **SMALL)),

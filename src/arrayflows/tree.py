@@ -185,9 +185,8 @@ def children(node: Any) -> Mapping[Any, Any] | None:
     if type(node) is dict:
         return node
     if isinstance(node, tuple) and not all(isinstance(item, PLAIN) for item in node):
-        return (
-            node._asdict() if hasattr(type(node), "_asdict") else dict(enumerate(node))
-        )  # type: ignore[attr-defined]
+        keys = getattr(type(node), "_fields", range(len(node)))
+        return dict(zip(keys, node, strict=True))
     return None
 
 

@@ -20,6 +20,14 @@ def wide_flow():
     return perturbed(af.NSF(3, 3, layers=2, hidden=(200,), bins=2), 0.03)
 
 
+@pytest.fixture
+def two_threads(backend):
+    """nox holds each test process to one."""
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    with threadpoolctl.threadpool_limits(2):
+        yield threadpoolctl
+
+
 def test_chunks_agree_with_single_rows(backend):
     flow, rows = wide_flow(), [0, 1023, 1024, 8191, 8192, 9000]
     whole = host(flow.log_prob(X, CONTEXT))
@@ -42,10 +50,11 @@ def test_a_large_table_is_scored_and_drawn_in_blocks(backend, monkeypatch, conte
     np.testing.assert_allclose(host(flow.log_prob(draws, CONTEXT[0])), density, 1e-4)
 
 
-def test_concurrent_callers_agree_and_restore_thread_limits(backend):
-    threadpoolctl = pytest.importorskip("threadpoolctl")
-    flow = wide_flow()
-    expected = host(flow.log_prob(X, CONTEXT))
+def test_concurrent_callers_agree_and_restore_thread_limits(two_threads):
+    threadpoolctl, flow = two_threads, wide_flow()
+    pieces = zip(np.array_split(X, 9), np.array_split(CONTEXT, 9), strict=True)
+    expected = np.concatenate([host(flow.log_prob(*piece)) for piece in pieces])
+    np.testing.assert_allclose(host(flow.log_prob(X, CONTEXT)), expected, rtol=1e-5)
     before = threadpoolctl.threadpool_info()
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(lambda _: flow.log_prob(X, CONTEXT), range(8)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,8 @@ class TapeBackend(Backend):
         node: The subclass of `Node` that wraps its arrays.
     """
 
-    native: ClassVar[Any]
-    node: ClassVar[type[Node]]
+    native: Any
+    node: type[Node]
 
     def special(self, name: str) -> Callable[[Array], Array]:
         """Return a function of `scipy.special`, for this library's arrays."""

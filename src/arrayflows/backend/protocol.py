@@ -89,7 +89,7 @@ class Backend(ABC):
         return "cpu"
 
     def current(self, device: str | None) -> AbstractContextManager[Any]:
-        """Make a device current, for a framework that computes on only one at a time."""
+        """Make a device current, for a framework that computes on one at a time."""
         return nullcontext()
 
     def has_float64(self) -> bool:

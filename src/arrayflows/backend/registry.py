@@ -65,7 +65,7 @@ def _load(name: str) -> Backend:
 
 
 def claim_arrays(backend: Backend) -> Backend:
-    """Send a backend's types of array to it. A tracer, being no plugin, does so itself."""
+    """Send a backend's arrays to it. A tracer, being no plugin, calls this itself."""
     _by_type.update(dict.fromkeys(backend.array_types, backend))
     return backend
 
