@@ -48,7 +48,9 @@ def test_bounds():
     beyond = [[np.nextafter(2, 0), 1], [np.nextafter(5, 6), 1], [3, -1e-300]]
     assert np.all(flow.log_prob(beyond) == -np.inf)
     assert flow.support.contains(flow.sample(20_000, rng=0)).all()
-    total = mass(flow, np.linspace(2, 5, 400), np.linspace(0, 12, 300) ** 2)
+    # The density may change quickly next to a bound, so the points crowd there.
+    crowded = 2 + 3 * stats.logistic.cdf(np.linspace(-20, 20, 500))
+    total = mass(flow, crowded, np.geomspace(1e-8, 300, 500))
     assert total == pytest.approx(1, abs=3e-3)
 
 
