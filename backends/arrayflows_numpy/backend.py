@@ -107,10 +107,12 @@ class NumpyBackend(TapeBackend):
 
 
 def _solve_triangular(matrix: Array, columns: Array, lower: bool) -> Array:
-    if matrix.ndim > 2 or columns.ndim > 2 or not columns.size:
-        return np.linalg.solve(np.tril(matrix) if lower else np.triu(matrix), columns)
-    from scipy.linalg import get_blas_funcs
-
-    # Solving the transposed system lets BLAS read row-major arrays in place.
-    solve = get_blas_funcs("trsm", (matrix, columns))
-    return solve(1.0, matrix.T, columns.T, side=1, lower=not lower).T
+    """SciPy has a triangular solve, but its own BLAS threads would fight NumPy's."""
+    # Reversed, a lower triangle is an upper one, in which LAPACK never swaps rows.
+    order = slice(None, None, -1 if lower else 1)
+    upper = np.triu(matrix[..., order, order])
+    singular = (np.diagonal(upper, axis1=-2, axis2=-1) == 0).any(-1)[..., None, None]
+    upper = np.where(singular, np.nan, upper)  # a result, where LAPACK would raise
+    if columns.shape[-1] <= matrix.shape[-1]:
+        return np.linalg.solve(upper, columns[..., order, :])[..., order, :]
+    return np.linalg.inv(upper)[..., order, order].copy() @ columns
