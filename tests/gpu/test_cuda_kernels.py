@@ -257,6 +257,7 @@ def test_every_formula_of_a_step(emulator):
     "flow",
     [
         partial(af.NSF, 5, layers=2, linear=True),  # an operation that a block lacks
+        partial(af.MultivariateNormal, np.zeros(5), np.eye(5)),  # singular on zeros
         partial(af.NICE, 5, layers=1, hidden=(4000,)),  # too much for shared memory
     ],
 )

@@ -152,6 +152,8 @@ def _row_kernel(
         if len(plan.steps) > MAX_STEPS:
             return None
         source = Writer(plan, len(weights), len(given), places).source()
-    except (TypeError, AttributeError, RuntimeError):
-        return None  # it needs real arrays, or an operation that a block lacks
+    except Exception:
+        # It needs real values, or an operation that a block lacks. If it is at fault,
+        # the ordinary run will say so.
+        return None
     return RowKernel(source, [x.shape[1:] for x in outputs])
