@@ -1,6 +1,7 @@
 """Runs one test body on every backend, and no test twice in one run of nox."""
 
 import os
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 import arrayflows as af
 
 os.environ.setdefault("JAX_ENABLE_X64", "1")
+# A shell makes its background jobs ignore Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

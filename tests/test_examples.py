@@ -55,6 +55,17 @@ def test_variational(run):
     assert numbers("Estimate{}", output) == pytest.approx([truth], abs=0.1)
 
 
+def test_posterior(run):
+    pytest.importorskip("matplotlib")
+    output = run(EXAMPLES / "posterior.py")
+    lower, upper = numbers("interval{}", output), numbers(" to{}", output)
+    # The signal pins each parameter near its truth, in under half of the prior.
+    for low, high, truth, prior in zip(
+        lower, upper, [2.5, 0.4, 2.0], [3, 1, 2 * math.pi], strict=True
+    ):
+        assert abs((low + high) / 2 - truth) < high - low < prior / 2
+
+
 def test_digits(run, tmp_path):
     pytest.importorskip("mlxtend")
     read = pytest.importorskip("matplotlib.image").imread
