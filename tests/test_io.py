@@ -176,7 +176,11 @@ def test_the_sample_holds_every_built_in_class_with_its_present_fields():
 
     with safetensors.safe_open(SAMPLE, "np") as file:
         json.loads(file.metadata()["structure"], object_hook=note)
-    built_in = {name: cls for name, cls in tree.classes.items() if "." not in name}
+    built_in = {  # an adapter's own layers live inside its host, and are never saved
+        name: cls
+        for name, cls in tree.classes.items()
+        if "." not in name and ".interop." not in cls.__module__
+    }
     assert saved == {
         name: {field.name for field in dataclasses.fields(built_in[name])}
         for name in saved

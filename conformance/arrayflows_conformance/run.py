@@ -9,9 +9,10 @@ import pytest
 import arrayflows as af
 from arrayflows_conformance.target import DTYPES, Target
 
-JAX_DEFAULTS = {
+ENVIRONMENT = {
     # The tolerances are those of float32, which a GPU's matrix products fall below.
     "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+    "NVIDIA_TF32_OVERRIDE": "0",  # torch's convolutions would use it
     # Or the first of several workers would take most of the GPU's memory.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
@@ -21,7 +22,7 @@ class Run:
     """A pytest plugin for one backend and device."""
 
     def __init__(self, backend: str | None, device: str | None) -> None:
-        os.environ.update({**JAX_DEFAULTS, **os.environ, "JAX_ENABLE_X64": "1"})
+        os.environ.update({**ENVIRONMENT, **os.environ, "JAX_ENABLE_X64": "1"})
         try:
             self.place = Target(af.get_backend(backend), device)
         except (ImportError, ValueError) as error:

@@ -232,9 +232,10 @@ def test_programs_that_cannot_be_captured_still_run(name, graphs):
         for i in range(1, CALLS):
             (result,) = compiled((), backend.asarray(matrix * i, "cuda:0"))
             close(result, oracle(matrix * i))
-    flow = new_flow().to(name, device="cuda")
+    # Whether a solver can be captured depends on the framework. Later captures work.
+    flow, before = new_flow().to(name, device="cuda"), captured(graphs)
     assert all(np.isfinite(host(flow.sample(3))).all() for _ in range(CALLS))
-    assert captured(graphs) == 1
+    assert captured(graphs) == before + 1
 
 
 @pytest.mark.parametrize("name", ALL)
