@@ -74,6 +74,17 @@ def test_operands_broadcast_in_any_layout(monkeypatch, shapes, order):
         np.testing.assert_array_equal(result, x * stack[..., 0] + y * stack[..., 1])
 
 
+def test_a_multiply_add_is_rounded_once(monkeypatch):
+    def multiply_add(a, b, c):
+        return (a * b + c,)
+
+    # The product, 1 + 2⁻¹¹ + 2⁻²⁴, lies halfway between two floats, and c tips it.
+    a, c = np.float32([1 + 2**-12] * 2), np.float32([2**-80, -(2**-80)])
+    compute = partial(NUMPY.elementwise, multiply_add, [a, a, c], [False] * 3, ())
+    for (result,) in stepwise_and_compiled(monkeypatch, compute):
+        assert result.tolist() == [1 + 2**-11 + 2**-23, 1 + 2**-11]
+
+
 def test_compiling_a_flow_changes_no_bit(monkeypatch):
     flow = perturbed(af.NSF(5, layers=2, hidden=(8,), activation="silu"), 0.5)
     x = 3 * np.random.default_rng(0).standard_normal((100, 5))

@@ -86,9 +86,18 @@ def log1p(xp: Any, x: Array) -> Array:
 
 
 def _multiply_add(a: Array, b: Array, c: Array) -> Array:
-    """a·b + c for float32, rounded once as the instruction is: the product is exact."""
+    """a·b + c for float32, rounded once, as the instruction is."""
     a, b, c = map(np.float32, (a, b, c))
-    return (np.multiply(a, b, dtype=np.float64) + c).astype(np.float32)
+    product = np.multiply(a, b, dtype=np.float64)  # exact
+    total = product + c
+    # Rounding twice goes wrong only if the first lands halfway between two float32s.
+    halfway = (_bits(total) & (2**29 - 1)) == 2**28
+    if halfway.any():
+        part = total - product
+        lost = (product - (total - part)) + (c - part)  # Knuth's exact two-sum
+        nudged = np.nextafter(total, np.copysign(np.inf, lost))
+        total = np.where(halfway & (lost != 0), nudged, total)
+    return total.astype(np.float32)
 
 
 def _add(xp: Any, a: Array, b: Array) -> Array:
