@@ -53,7 +53,9 @@ def map_rows(
         return _on_accelerator(program, fixed, inputs, size)
 
     def on_chunk(fixed: tuple[Array, ...], *chunk: Any) -> tuple[Array, ...]:
-        padded = jax.device_put([_pad(np, x, size) for x in chunk], sharding)
+        padded = [_pad(np, x, size) for x in chunk]
+        if not (fixed and fixed[0].committed):  # else `jit` places them, far sooner
+            padded = jax.device_put(padded, sharding)
         return tuple([np.asarray(x)[: len(chunk[0])] for x in program(fixed, *padded)])
 
     tables = [x if x is None else np.asarray(x) for x in inputs]

@@ -88,5 +88,6 @@ def expose_nan(y: Array, log_det: Array) -> Array:
     if isinstance(y, list):
         return [expose_nan(part, log_det) for part in y]
     xp = ops.namespace(y)
-    outside = xp.isnan(log_det)[(..., *[None] * (y.ndim - log_det.ndim))]
+    events = (1,) * (y.ndim - log_det.ndim)
+    outside = ops.reshape(xp.isnan(log_det), (*log_det.shape, *events))
     return xp.where(outside, xp.nan, y)
