@@ -49,9 +49,12 @@ def test_bounds():
     assert np.all(flow.log_prob(beyond) == -np.inf)
     assert flow.support.contains(flow.sample(20_000, rng=0)).all()
     # The density may change quickly next to a bound, so the points crowd there.
-    crowded = 2 + 3 * stats.logistic.cdf(np.linspace(-20, 20, 500))
-    total = mass(flow, crowded, np.geomspace(1e-8, 300, 500))
-    assert total == pytest.approx(1, abs=3e-3)
+    crowded = 2 + 3 * stats.logistic.cdf(np.linspace(-20, 20, 1000))
+    total = mass(flow, crowded, np.geomspace(1e-8, 300, 1000))
+    # The rest of the mass lies nearer to a bound than any grid can reach.
+    a, b = flow.sample(200_000, rng=1).T
+    rest = np.mean((a < crowded[0]) | (a > crowded[-1]) | (b < 1e-8) | (b > 300))
+    assert total + rest == pytest.approx(1, abs=3e-3)
 
 
 def test_an_upper_bound_where_the_density_is_infinite():
