@@ -1,4 +1,4 @@
-"""Elementwise functions under JAX: as traced kernels, or left to XLA.
+"""Elementwise functions under JAX: as traced kernels on the CPU, or left to XLA.
 
 XLA's CPU compiler cannot fuse a function that has many results, such as the
 spline's gradient, and takes seconds to compile each copy of it.
@@ -18,45 +18,33 @@ from arrayflows.backend import Array, Shape
 from arrayflows.fusion.elementary import as_arithmetic
 from arrayflows.fusion.layout import Layout
 from arrayflows.fusion.trace import Fused, Kernel, fuse, scalars
-from arrayflows_jax import pallas
 from arrayflows_jax.primitive import Forms, accelerated
 from arrayflows_numpy import kernels as host
 
 
-def _launch(kernel: Kernel, on_blocks: Any, *operands: Array) -> tuple[Array, ...]:
-    """Call `on_blocks` on the operands as (count, outer, inner), rows innermost."""
-    layout = Layout(kernel, [x.shape for x in operands])
-    # A vector is a table of one row, and is not turned.
-    turned = layout.plane[0] > 1
-    outer, inner = layout.plane[::-1] if turned else layout.plane
-    inward, outward = ((2, 1, 0), (2, 1, 0)) if turned else ((2, 0, 1), (1, 2, 0))
-    blocks = [x.transpose(inward) for x in layout.tables(jnp, operands)]
-    shapes = [
-        jax.ShapeDtypeStruct((len(scalars(group)), outer, inner), kernel.dtype)
-        for group in kernel.outputs
-    ]
-    pairs = zip(on_blocks(blocks, shapes), layout.result_shapes, strict=True)
-    return tuple([x.transpose(outward).reshape(shape) for x, shape in pairs])
+class Launcher:
+    """A kernel as a function of JAX arrays on the CPU, with their rows innermost."""
 
-
-def on_gpu(kernel: Kernel) -> Callable[..., tuple[Array, ...]]:
-    """A kernel as a function of JAX arrays on a GPU."""
-    return jax.jit(partial(_launch, kernel, partial(pallas.launch, kernel)))
-
-
-def on_host(kernel: Kernel) -> Callable[..., tuple[Array, ...]]:
-    """A kernel as a function of JAX arrays on the CPU."""
-    return partial(_launch, kernel, _ForeignCall(kernel))
-
-
-class _ForeignCall:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = as_arithmetic(kernel)
         self.targets: dict[tuple[bool, ...], str] = {}
 
-    def __call__(self, blocks: Sequence[Array], shapes: Any) -> Sequence[Array]:
+    def __call__(self, *operands: Array) -> tuple[Array, ...]:
+        layout = Layout(self.kernel, [x.shape for x in operands])
+        # A vector is a table of one row, and is not turned.
+        turned = layout.plane[0] > 1
+        outer, inner = layout.plane[::-1] if turned else layout.plane
+        inward, outward = ((2, 1, 0), (2, 1, 0)) if turned else ((2, 0, 1), (1, 2, 0))
+        blocks = [x.transpose(inward) for x in layout.tables(jnp, operands)]
+        shapes = [
+            jax.ShapeDtypeStruct((len(scalars(group)), outer, inner), self.kernel.dtype)
+            for group in self.kernel.outputs
+        ]
         target = self._target(tuple([x.shape[2] == 1 for x in blocks]))
-        return jax.ffi.ffi_call(target, shapes)(*blocks)  # type: ignore[no-untyped-call]
+        pairs = zip(
+            jax.ffi.ffi_call(target, shapes)(*blocks), layout.result_shapes, strict=True
+        )
+        return tuple([x.transpose(outward).reshape(shape) for x, shape in pairs])
 
     def _target(self, shared: tuple[bool, ...]) -> str:
         if shared not in self.targets:
@@ -84,18 +72,9 @@ def elementwise(
     if not any(stacked):
         return function(*operands, *options)
     if _suits_a_kernel(operands, stacked):
-        launchers = {
-            "cpu": host.AVAILABLE and on_host,
-            "cuda": pallas.is_supported() and on_gpu,
-        }
-        kernels = tuple(
-            (platform, fused)
-            for platform, launcher in launchers.items()
-            if launcher
-            and (fused := fuse(launcher, function, operands, stacked, options))
-        )
-        if kernels:
-            return tuple(_forms(kernels, function, stacked, options)(*operands))
+        fused = fuse(Launcher, function, operands, stacked, options)
+        if fused:
+            return tuple(_forms(fused, function, stacked, options)(*operands))
     return _unfused(function, stacked, options, *operands)
 
 
@@ -108,7 +87,8 @@ def _suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
     alike = len(shapes) == 1 or jax.sharding.get_abstract_mesh().empty
     fixed = all(isinstance(size, int) and size for size in shape)
     return (
-        alike
+        host.AVAILABLE
+        and alike
         and fixed
         and operands[0].shape == shape
         and _rows(shape) >= host.LANES
@@ -121,16 +101,15 @@ def _rows(shape: Shape) -> int:
 
 
 @lru_cache(maxsize=256)
-def _forms(kernels: Any, function: Any, stacked: Any, options: Any) -> Forms:
-    arity, fast = len(stacked), dict(kernels)
+def _forms(fused: Fused, function: Any, stacked: Any, options: Any) -> Forms:
+    arity = len(stacked)
 
-    def pull_back(fused: Fused, *arrays: Array) -> list[Array]:
+    def pull_back(*arrays: Array) -> list[Array]:
         gradients = fused.pull_back(arrays[arity:], *arrays[:arity])
         return [ops.sum_to(g, x.shape) for g, x in zip(gradients, arrays, strict=False)]
 
-    backward = {platform: partial(pull_back, fused) for platform, fused in kernels}
     reference = partial(_unfused, function, stacked, options)
-    return accelerated(reference, fast, backward, arity, kernels[0][1].results)
+    return accelerated(reference, fused, pull_back, arity, fused.results)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

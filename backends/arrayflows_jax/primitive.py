@@ -1,12 +1,12 @@
-"""A JAX primitive that has fast forms for some platforms, and a reference for all else.
+"""A JAX primitive that has a fast form for the CPU, and a reference for all else.
 
-A fast form serves plain evaluation and one reverse pass. Other devices, `export`,
+The fast form serves plain evaluation and one reverse pass. Other devices, `export`,
 `vmap`, forward mode and higher derivatives all get the reference, so a user's own
 `jit` is as fast as ours, and no transformation is lost.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ class Forms:
     Attributes:
         reference: In ordinary JAX.
         like: For each result, the index of an argument of its shape and type.
-        fast: The same, by platform.
+        fast: The same, for the CPU.
         tangent: Its derivative, of the arguments and their tangents.
         transposed: If this is a derivative, its transpose, of the arguments and the
             results' gradients.
@@ -34,7 +34,7 @@ class Forms:
 
     reference: Function
     like: tuple[int, ...]
-    fast: Mapping[str, Function] = field(default_factory=dict)
+    fast: Function | None = None
     tangent: "Forms | None" = None
     transposed: "Forms | None" = None
 
@@ -44,8 +44,8 @@ class Forms:
 
 def accelerated(
     reference: Function,
-    fast: Mapping[str, Function],
-    fast_pull_back: Mapping[str, Function],
+    fast: Function,
+    fast_pull_back: Function,
     arity: int,
     results: int,
 ) -> Forms:
@@ -84,11 +84,9 @@ def _batch(arrays: Any, axes: Any, *, forms: Forms) -> Any:
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *values: Any, forms: Forms, platform: str) -> Any:
-    portable = context.module_context.lowering_parameters.for_export
-    function = (
-        forms.reference if portable else forms.fast.get(platform, forms.reference)
-    )
+def _lower(context: Any, *values: Any, forms: Forms, on_host: bool) -> Any:
+    fast = on_host and not context.module_context.lowering_parameters.for_export
+    function = (fast and forms.fast) or forms.reference
     return mlir.lower_fun(function, multiple_results=True)(context, *values)
 
 
@@ -101,6 +99,5 @@ _primitive.def_abstract_eval(lambda *types, forms: [types[i] for i in forms.like
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch
-mlir.register_lowering(_primitive, partial(_lower, platform="other"))
-for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(_primitive, partial(_lower, platform=_platform), _platform)
+mlir.register_lowering(_primitive, partial(_lower, on_host=False))
+mlir.register_lowering(_primitive, partial(_lower, on_host=True), platform="cpu")

@@ -26,9 +26,7 @@ class JaxRandom:
             )
         elif not rng.ndim and jax.numpy.issubdtype(rng.dtype, np.integer):
             rng = jax.random.PRNGKey(rng)  # a seed, as `jit` passes it on
-        # `jit` takes a seed to the default device sooner than `device_put` does.
-        there = isinstance(rng, np.ndarray) and _is_default(device)
-        self.key, self.draws = rng if there else jax.device_put(rng, device), 0
+        self.key, self.draws = jax.device_put(rng, device), 0
         self.on_host = (
             not is_tracing() and device is not None and device.platform == "cpu"
         )
@@ -55,10 +53,6 @@ class JaxRandom:
 
     def permutation(self, n: int) -> Array:
         return self._draw(jax.random.permutation, n)
-
-
-def _is_default(device: Any) -> bool:
-    return jax.default_device.value is None and device == jax.local_devices()[0]
 
 
 @partial(jax.jit, static_argnums=(2, 3))

@@ -3,12 +3,10 @@
 import os
 import subprocess
 import sys
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import host, perturbed
 
 import arrayflows as af
 from arrayflows.backend.transfer import resolve_device
@@ -77,22 +75,3 @@ def test_torch_sees_every_way_to_turn_tf32_on():
             torch.set_float32_matmul_precision("highest")
             torch.backends.fp32_precision = matmul.fp32_precision = "none"
             torch.backends.mkldnn.matmul.fp32_precision = "none"
-
-
-def test_the_pallas_kernels_match_numpy_when_interpreted(monkeypatch):
-    jax = pytest.importorskip("jax")
-    from arrayflows_jax import kernels, pallas
-
-    def interpreted(kernel):
-        return kernels.on_gpu(kernel)
-
-    monkeypatch.setattr(pallas, "launch", partial(pallas.launch, interpret=True))
-    monkeypatch.setattr(kernels, "on_host", interpreted)
-    flow = perturbed(af.NSF(5, layers=1, hidden=(4,), bins=3, dtype="float64"))
-    x = 3 * np.random.default_rng(0).normal(size=(200, 5))  # not whole blocks
-    descend = af.value_and_grad(lambda flow: flow.log_prob(x).mean())
-    value, gradients = descend(flow)
-    got_value, got = jax.jit(descend)(flow.to("jax"))
-    assert float(got_value) == pytest.approx(value, rel=1e-12)
-    for path, gradient in gradients.items():
-        np.testing.assert_allclose(host(got[path]), gradient, atol=1e-11)
