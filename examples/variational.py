@@ -22,9 +22,8 @@ backend = sys.argv[1] if len(sys.argv) > 1 else "numpy"
 flow = af.RealNVP(FEATURES, hidden=(32, 32), backend=backend)
 flow, history = af.fit_variational(flow, funnel)
 
+estimate, error = history.log_evidence, history.log_evidence_error
 print(f"True log evidence  {TRUTH:.3f}")
-print(
-    f"Estimate           {history.log_evidence:.3f} ± {history.log_evidence_error:.3f}"
-)
+print(f"Estimate           {estimate:.3f} ± {error:.3f}")
 print(f"ELBO               {history.elbo:.3f}")
 print(f"Effective draws    {history.effective_sample_size:.0f} of {history.draws}")

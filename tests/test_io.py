@@ -1,12 +1,17 @@
 """Saving and loading."""
 
+import copy
 import dataclasses
 import hashlib
 import json
 import math
 import os
 import stat
+import sys
 import tracemalloc
+from collections import namedtuple
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -34,6 +39,13 @@ class Grown(af.Module):
     extra: tuple = dataclasses.field(default_factory=list)
 
 
+class Ends(NamedTuple):
+    low: object
+    high: object = 1.0
+
+
+Pair = namedtuple("Pair", "first second")
+ENDS = f"{__name__}.Ends"
 BOX, GROWN = f"{__name__}.Box", f"{__name__}.Grown"
 
 
@@ -62,7 +74,7 @@ def described(node):
     if isinstance(node, dict):
         return dict, described(tuple(node.items()))
     if isinstance(node, tuple):
-        return tuple(map(described, node))
+        return type(node), *map(described, node)
     return type(node), repr(node)
 
 
@@ -70,6 +82,10 @@ def written(path, structure, arrays=None):
     """A file with a right checksum, whatever it holds."""
     path.write_bytes(container.pack(structure, arrays or {}))
     return path
+
+
+def boxed(content):
+    return {"class": BOX, "fields": {"content": content}}
 
 
 def resealed(header, body=b""):
@@ -91,15 +107,12 @@ def test_a_flow_keeps_its_densities_on_the_way_to_numpy_and_back(backend, path):
     flow = perturbed(af.RealNVP(2, context=1, layers=2, hidden=(4,)))
     x, context = np.random.default_rng(0).normal(size=(5, 2)), np.ones((5, 1))
     af.save(flow, path)
-    expected, density = (
-        host(flow.log_prob(x, context)),
-        af.load(path).log_prob(x, context),
-    )
+    expected = host(flow.log_prob(x, context))
+    density = af.load(path).log_prob(x, context)
     assert af.get_backend(density) is backend
     np.testing.assert_array_equal(host(density), expected)
-    elsewhere = af.load(str(path), backend="numpy", dtype="float64").log_prob(
-        x, context
-    )
+    double = af.load(str(path), backend="numpy", dtype="float64")
+    elsewhere = double.log_prob(x, context)
     assert elsewhere.dtype == np.float64
     np.testing.assert_allclose(elsewhere, expected, rtol=1e-5)
 
@@ -122,6 +135,8 @@ table = np.arange(12.0).reshape(3, 4)
         ((), ((),), {}, {"array": "content"}, {"float": "inf"}),
         {1: table, "1": 2 * table, "a.b": table[0], "a": {"b": table[1]}, (1, 2): None},
         {"z": Box(af.Const(table)), "a": af.Constrained(table, af.Scale(2.0))},
+        Ends(table, Pair(af.Const(table), "text")),
+        {Ends(0, 2): af.History(train=(1.5, 1.25), stopped="epochs")},
     ],
     ids=lambda content: type(content).__name__,
 )
@@ -156,10 +171,8 @@ def test_safetensors_reads_the_arrays_by_their_paths(path):
 
 
 def test_the_sample_gives_its_recorded_densities():
-    models, records = (
-        af.load(SAMPLE, backend="numpy").models,
-        json.loads(DENSITIES.read_text()),
-    )
+    models = af.load(SAMPLE, backend="numpy").models
+    records = json.loads(DENSITIES.read_text())
     assert records.keys() == models.keys()
     for name, record in records.items():
         density = models[name].log_prob(record["x"], record["context"])
@@ -186,9 +199,7 @@ def test_the_sample_holds_every_built_in_class_with_its_present_fields():
         for name in saved
     }
     # A base class is covered by its subclasses, and Rearrange holds functions.
-    covered = {base for name in saved for base in built_in[name].__mro__} | {
-        af.Rearrange
-    }
+    covered = {af.Rearrange}.union(*[built_in[name].__mro__ for name in saved])
     missing = [name for name, cls in built_in.items() if cls not in covered]
     assert not missing, "Add these to tests/data/make_sample.py, and run it."
 
@@ -299,6 +310,8 @@ def test_paths_that_are_not_files(path):
 def test_a_missing_field_takes_its_default(path):
     grown = af.load(written(path, {"class": GROWN, "fields": {"old": 1}}))
     assert (grown.old, grown.new, grown.extra) == (1, 2.5, ())
+    ends = {"tuple": ENDS, "fields": {"low": 0}}
+    assert af.load(written(path, boxed(ends))).content == Ends(0, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -308,10 +321,13 @@ def test_a_missing_field_takes_its_default(path):
         ({"class": "builtins.dict", "fields": {}}, "unknown class"),
         ({"class": GROWN, "fields": {"new": 1.0}}, "lacks the field 'old'"),
         ({"class": GROWN, "fields": {"old": 1, "to": 2}}, r"has the fields \['to'\]"),
-        (
-            {"class": BOX, "fields": {"content": {"array": "x"}}},
-            "'content' is malformed",
-        ),
+        (boxed({"array": "x"}), "'content' is malformed"),
+        (boxed({"tuple": "os.stat_result", "fields": {}}), "unknown class"),
+        (boxed({"tuple": ENDS, "fields": {"to": 1}}), r"has \['low', 'high'\]"),
+        ({"class": "Chain", "fields": {"layers": 5}}, "'layers' of its Chain"),
+        ({"class": "Chain", "fields": {"layers": ["Exp"]}}, "'layers' of its Chain"),
+        ({"class": "Permute", "fields": {"order": [0, 1.5]}}, "'order' of its Permute"),
+        ({"class": "Shift", "fields": {"shift": "1"}}, "cannot hold this str"),
         ([1, 2], "not a module"),
     ],
 )
@@ -322,7 +338,7 @@ def test_a_structure_that_does_not_fit_is_explained(structure, message, path):
 
 @pytest.mark.parametrize(("uses", "message"), [(0, "no field"), (2, "malformed")])
 def test_each_array_is_used_once(uses, message, path):
-    structure = {"class": BOX, "fields": {"content": [{"array": "x"}] * uses}}
+    structure = boxed([{"array": "x"}] * uses)
     with pytest.raises(ValueError, match=message):
         af.load(written(path, structure, {"x": table}))
 
@@ -343,8 +359,9 @@ def test_each_kind_of_bad_file_is_told_apart(intact, path):
     for data, message in [
         (b"", "truncated"),
         (intact[:50], "truncated"),
-        (intact[:-1], "checksum is wrong"),
-        (intact + b"\0", "checksum is wrong"),
+        (intact[:-1], "truncated"),
+        (intact + b"\0", "too long"),
+        (intact[:-1] + b"?", "checksum is wrong"),
         (b"PK\x03\x04 an archive of something else", "not a file that arrayflows"),
         (safetensors.numpy.save({"weight": table}), "not a file that arrayflows"),
         (resealed(metadata("?", version="2")), "version 2.*Upgrade"),
@@ -352,6 +369,20 @@ def test_each_kind_of_bad_file_is_told_apart(intact, path):
         path.write_bytes(data)
         with pytest.raises(ValueError, match=message):
             af.load(path)
+
+
+COMPLEX = {"dtype": "C64", "shape": [], "data_offsets": [0, 8]}
+
+
+@contextmanager
+def little_memory():
+    af.get_backend(), af.get_backend("numpy")  # importing these is not the file's doing
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_enormous_claims_are_refused_in_little_memory(path):
@@ -365,19 +396,23 @@ def test_enormous_claims_are_refused_in_little_memory(path):
         (len(brackets).to_bytes(8, "little") + brackets, "header is damaged"),
         (resealed(metadata("[" * 10**5 + "]" * 10**5)), "nested"),
         (resealed(metadata("[" * 200 + "]" * 200)), "nested more than 100"),
-        (tensor([2**38], 2**40), "malformed"),
+        (tensor([2**38], 2**40), "claims 1,099,511,627,776"),
         (tensor([2**40, 2**40], 4), "malformed"),
         (tensor([0, 2**63], 0), "malformed"),
         (tensor([2], 4, "BF16"), "malformed"),
+        (resealed(metadata("null") | {"x": COMPLEX}, bytes(8)), "complex64|malformed"),
+        (container.MAX_HEADER_BYTES.to_bytes(8, "little") + b"{}", "truncated"),
     ]:
         path.write_bytes(data)
-        tracemalloc.start()
-        try:
-            with pytest.raises(ValueError, match=message):
-                af.load(path)
-            assert tracemalloc.get_traced_memory()[1] < 5e6
-        finally:
-            tracemalloc.stop()
+        with little_memory(), pytest.raises(ValueError, match=message):
+            af.load(path)
+
+
+def test_what_follows_a_file_is_refused_unread(intact, path):
+    path.write_bytes(intact)
+    os.truncate(path, 2**27)
+    with little_memory(), pytest.raises(ValueError, match="too long"):
+        af.load(path)
 
 
 @fuzz
@@ -389,9 +424,8 @@ def test_spliced_bytes_are_refused(intact, scratch, start, cut, patch):
         af.load(scratch)
 
 
-words = st.sampled_from(
-    ["class", "fields", "array", "dict", "float", "content", "x", BOX]
-)
+KEYS = ["class", "tuple", "fields", "array", "dict", "float", "content", "low", "x"]
+words = st.sampled_from([*KEYS, BOX, ENDS])
 structures = st.recursive(
     st.none() | st.integers() | st.floats() | words,
     lambda inner: (
@@ -405,12 +439,110 @@ structures = st.recursive(
 )
 
 
+def outcome(path, **options):
+    """The refusal of a file, or else "loaded". Any other error fails the test."""
+    with little_memory():
+        try:
+            af.load(path, backend="numpy", **options)
+        except ValueError as error:
+            return str(error)
+    return "loaded"
+
+
 @fuzz
 @given(structures)
 def test_any_structure_with_a_right_checksum_loads_or_is_refused(scratch, content):
-    written(scratch, {"class": BOX, "fields": {"content": content}})
-    try:
-        outcome = type(af.load(scratch, backend="numpy")).__name__
-    except ValueError as error:
-        outcome = str(error)
-    assert outcome.startswith(("Box", "Cannot load"))
+    assert outcome(written(scratch, boxed(content))).startswith(("loaded", "Cannot"))
+
+
+extremes = st.sampled_from([-1, 0, 2**31, 2**62, 10**30, math.inf, "", [], [2**40] * 2])
+
+
+def slots(node):
+    """Every (container, key) within some JSON."""
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            yield from slots(node[key])
+
+
+def mutated(tree, data, values):
+    """A copy in which a few values are deleted, swapped or replaced."""
+    tree = copy.deepcopy(tree)
+    for _ in range(data.draw(st.integers(1, 3))):
+        if not (places := list(slots(tree))):
+            break
+        index = st.integers(0, len(places) - 1)
+        (owner, key), (other, its) = places[data.draw(index)], places[data.draw(index)]
+        match data.draw(st.sampled_from(["delete", "swap", "replace"])):
+            case "delete":
+                del owner[key]
+            case "swap":
+                owner[key], other[its] = map(copy.deepcopy, (other[its], owner[key]))
+            case "replace":
+                owner[key] = copy.deepcopy(data.draw(values))
+    return tree
+
+
+@pytest.fixture(scope="module")
+def parts():
+    """Each small module within the sample, and so most built-in classes, encoded."""
+    nodes = [node for _, node in tree.walk(af.load(SAMPLE, backend="numpy"))]
+    each = {type(node): node for node in nodes if isinstance(node, af.Module)}
+    encoded = map(encoding.encode, each.values())
+    return [pair for pair in encoded if len(pair[1]) < 20]
+
+
+@fuzz
+@given(st.data())
+def test_a_mutated_model_with_a_right_checksum_loads_or_is_refused(
+    parts, scratch, data
+):
+    structure, arrays = parts[data.draw(st.integers(0, len(parts) - 1))]
+    names = st.sampled_from(sorted(name for name in tree.classes if "." not in name))
+    structure = mutated(structure, data, extremes | names | structures)
+    text = json.dumps(structure)
+    used = {name: x for name, x in arrays.items() if json.dumps(name) in text}
+    result = outcome(written(scratch, structure, used), dtype="float32")
+    assert result.startswith(("loaded", "Cannot load"))
+
+
+@fuzz
+@given(st.data())
+def test_a_mutated_header_with_a_right_checksum_loads_or_is_refused(
+    intact, scratch, data
+):
+    end = 8 + int.from_bytes(intact[:8], "little")
+    header = json.loads(intact[8:end])
+    header["__metadata__"] = metadata(header["__metadata__"]["structure"]).popitem()[1]
+    types = st.sampled_from(["F32", "F64", "BF16", "BOOL", "C64", "F4", "U64"])
+    header = mutated(header, data, extremes | types | structures)
+    scratch.write_bytes(resealed(header, intact[end:]))
+    assert outcome(scratch).startswith(("loaded", "Cannot load"))
+
+
+class Watched(af.Module):
+    """Records whatever of its code runs."""
+
+    content: object
+    calls = []  # noqa: RUF012
+
+    def __init__(self):
+        self.calls.append("__init__")
+
+    def __call__(self, raw):
+        self.calls.append("__call__")
+        return raw
+
+
+def test_loading_imports_nothing_and_calls_no_constructor_or_constraint(path):
+    watched = {"class": f"{__name__}.Watched", "fields": {"content": 1}}
+    fields = {"raw": {"array": "x"}, "constraint": watched}
+    shift = {"shift": {"class": "Constrained", "fields": fields}}
+    written(path, {"class": "Shift", "fields": shift}, {"x": table})
+    assert (outcome(path, dtype="float32"), Watched.calls) == ("loaded", [])
+    for kind in ("class", "tuple"):
+        written(path, boxed({kind: "wave._wave_params", "fields": {}}))
+        before = set(sys.modules)
+        assert outcome(path).startswith("Cannot load")
+        assert set(sys.modules) == before

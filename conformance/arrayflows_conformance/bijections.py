@@ -84,14 +84,13 @@ def methods(both: Directions) -> None:
         x, *context = map(target.put, one.inputs)
         y, log_det = one.actual(*one.inputs)
         ndims, density = x.ndim - 1, np.linspace(-1.0, 1.0, ROWS)
+        carry = getattr(bijection, f"{name}_with_density")
         with target.eager():  # or each method would be compiled
             results = [
                 getattr(bijection, name)(x, *context, event_ndims=ndims),
                 getattr(bijection, f"{name}_log_det")(x, *context, event_ndims=ndims),
                 *_map(opposite, ndims, bijection.invert(), x, *context),
-                *getattr(bijection, f"{name}_with_density")(
-                    x, target.put(density), *context
-                ),
+                *carry(x, target.put(density), *context),
             ]
         expected = [y, log_det, y, log_det, y, density - log_det]
         target.expect("other methods", target.fetch(results), expected)
@@ -155,8 +154,7 @@ def check_bijection(
     >>> errors["inverse both ways"] < 1e-14
     True
     """
-    if not isinstance(bijection, af.Bijection):
-        raise TypeError(f"bijection must be a Bijection, not {bijection!r}.")
+    checks.instance(bijection, af.Bijection, "bijection")
     backend, shape = af.get_backend(backend), checks.counts(shape, "shape")
     on_device = device if af.get_backend(reference) is backend else None
     exact = Target(af.get_backend(reference), on_device, "float64")

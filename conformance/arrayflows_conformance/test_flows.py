@@ -43,9 +43,10 @@ def test_fit_learns_or_says_that_it_cannot(target: Target) -> None:
     x = np.random.default_rng(0).normal(1.0, 0.5, (ROWS, 3))
 
     def fit() -> af.Distribution:
-        return af.fit(
+        fitted, _ = af.fit(
             flow, x, epochs=200, learning_rate=0.05, validation=0, progress=False
-        )[0]
+        )
+        return fitted
 
     if target.has_gradients:
         # The best independent normals, which the flow's last layer alone can match.

@@ -2,7 +2,21 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def instance(value: T, expected: type, name: str) -> T:
+    """Return `value`, if it is of one of this library's classes."""
+    if isinstance(value, expected):
+        return value
+    given = type(value).__name__
+    if isinstance(value, type):
+        given = f"the class {value.__name__} itself"
+    elif given == expected.__name__:  # a host may have a class of the same name
+        given = f"{type(value).__module__}.{given}"
+    raise TypeError(f"{name} must be a {expected.__name__} of arrayflows, not {given}.")
 
 
 def count(value: Any, name: str, least: int = 1) -> int:

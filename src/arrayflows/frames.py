@@ -1,14 +1,38 @@
 """Reading data frames, by column name where the names are known."""
 
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from arrayflows.backend import Array
+from arrayflows import ops
+from arrayflows.backend import Array, is_array
 from arrayflows.placement import as_array
+from arrayflows.tree import Module, assemble, walk
 
+M = TypeVar("M", bound=Module)
 Names: TypeAlias = tuple[str, ...] | None
+
+# A module of any class may hold this beside its fields: the names of the columns that
+# it was fitted on, and those of its context.
+FITTED_NAMES = "fitted_names"
+
+
+def fitted_names(module: Module) -> tuple[Names, Names]:
+    """The names that `with_fitted_names` gave a module itself."""
+    return vars(module).get(FITTED_NAMES, (None, None))
+
+
+def with_fitted_names(module: M, columns: Names, context_columns: Names) -> M:
+    """A module that keeps these names through `.to`, pickles and files."""
+    if fitted_names(module) == (columns, context_columns):
+        return module
+    contents = vars(module) | {FITTED_NAMES: (columns, context_columns)}
+    if not (columns or context_columns):
+        del contents[FITTED_NAMES]
+    return assemble(type(module), contents)
 
 
 def names_of(table: Any) -> Names:
@@ -19,21 +43,9 @@ def names_of(table: Any) -> Names:
 def read_table(table: Any, name: str, columns: Names = None) -> Array:
     """Return numbers as an array. From a frame, take `columns` if they are known."""
     if (present := names_of(table)) is not None:
-        wanted, labels = (
-            columns or present,
-            dict(zip(present, table.columns, strict=True)),
-        )
-        if missing := [column for column in wanted if column not in labels]:
-            raise ValueError(
-                f"{name} lacks the columns {missing}; it has {[*present]}."
-            )
-        if len(labels) < len(present):
-            for column in wanted:
-                if present.count(column) > 1:
-                    raise ValueError(f"{name} has several columns named {column!r}.")
-        return _join({column: table[labels[column]] for column in wanted}, name)
-    if columns and hasattr(table, "keys") and all(key in table for key in columns):
-        return _join({key: table[key] for key in columns}, name)  # one row, or a dict
+        return _select(table, name, list(table.columns), columns or present)
+    if columns and _is_keyed(table, columns):
+        return _select(table, name, list(table.keys()), columns)
     try:
         return as_array(table, name)
     except TypeError:
@@ -43,13 +55,80 @@ def read_table(table: Any, name: str, columns: Names = None) -> Array:
         raise
 
 
+def read_context(module: Module, context: Any) -> Array | None:
+    """Return a context as an array, by the names that a module or its parts know."""
+    if context is None:
+        return None
+    if not _is_labelled(context):
+        return as_array(context, "context")
+    names = getattr(module, "context_columns", None) or _names_within(module, 1)
+    return read_table(context, "context", names)
+
+
+def one_context(module: Module, context: Any) -> Array | None:
+    """Like `read_context`, for a call that takes a single one: a vector."""
+    if (context := read_context(module, context)) is None:
+        return None
+    if math.prod(context.shape[:-1]) != 1:
+        raise ValueError(
+            f"context must be one row, of shape (C,), not {tuple(context.shape)}."
+        )
+    return ops.reshape(context, (math.prod(context.shape),))
+
+
+def read_for_bijection(bijection: Module, x: Any, inverse: bool) -> Any:
+    """Match data to the names of a fitted flow's bijection. Noise has no names."""
+    if not _is_labelled(x):
+        return x
+    if columns := fitted_names(bijection)[0]:
+        return read_table(x, "x", columns) if inverse else x
+    if columns := _names_within(bijection, 0):
+        raise TypeError(
+            f"x must be an array, not a {type(x).__name__}: only a part of this "
+            f"{type(bijection).__name__} knows the columns {[*columns]}, so they "
+            "cannot be matched by name. Pass them in order, as an array."
+        )
+    return x
+
+
+def _names_within(module: Module, side: int) -> Names:
+    parts = (node for _, node in walk(module) if isinstance(node, Module))
+    return next(filter(None, (fitted_names(part)[side] for part in parts)), None)
+
+
+def _is_labelled(x: Any) -> bool:
+    return not is_array(x) and (hasattr(x, "columns") or hasattr(x, "keys"))
+
+
+def _is_keyed(table: Any, columns: tuple[str, ...]) -> bool:
+    """Whether this is a dict, or a frame's row, rather than numbers in order."""
+    if isinstance(table, Mapping) or not hasattr(table, "keys"):
+        return isinstance(table, Mapping)
+    if len(columns) == 1:  # a series may be the column itself, with any index
+        return columns[0] in table
+    keys = list(table.keys())
+    return any(isinstance(key, str) for key in keys) or {*map(str, keys)} >= {*columns}
+
+
+def _select(table: Any, name: str, labels: list[Any], wanted: Sequence[str]) -> Array:
+    present = [str(label) for label in labels]
+    label_of = dict(zip(present, labels, strict=True))
+    if missing := [column for column in wanted if column not in label_of]:
+        raise ValueError(f"{name} lacks the columns {missing}; it has {present}.")
+    if len(label_of) < len(present):
+        for column in wanted:
+            if present.count(column) > 1:
+                raise ValueError(f"{name} has several columns named {column!r}.")
+    return _join({column: table[label_of[column]] for column in wanted}, name)
+
+
 def _join(columns: dict[Any, Any], name: str) -> Array:
     arrays = []
     for key, column in columns.items():
-        values, label = np.asarray(column), f"Column {key!r} of {name}"
+        values, label = np.asanyarray(column), f"Column {key!r} of {name}"
         if values.dtype == object and any(isinstance(x, str) for x in values.flat):
             raise TypeError(f"{label} must hold numbers, but holds text.")
         arrays.append(as_array(values, label))
     if not arrays:
         raise ValueError(f"{name} has no columns.")
-    return np.stack(arrays, axis=-1)
+    return np.stack(np.broadcast_arrays(*arrays), axis=-1)

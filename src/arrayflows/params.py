@@ -1,6 +1,6 @@
 """Declaring, reading, replacing and differentiating a module's parameters."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, backend_of, get_backend, is_array
+from arrayflows.backend import Array, Shape, backend_of, get_backend, is_array
 from arrayflows.backend.transfer import dtype_name, is_floating, transfer
 from arrayflows.placement import adapt, as_array, home_of
 from arrayflows.tree import Module, Wrapped, substitute, walk
@@ -103,7 +103,12 @@ def parameter(given: Any, name: str = "parameter") -> Array:
     if isinstance(given, Wrapped):
         return given
     if is_shape(given):
-        shape = checks.counts(given, f"the shape of {name}", least=0)
+        if min(given, default=1) < 1:
+            raise ValueError(
+                f"A tuple of integers is the shape of {name}, whose sizes must be at "
+                f"least 1, not {given}. For values, pass the list {list(given)}."
+            )
+        shape = checks.counts(given, f"the shape of {name}")
         return get_backend().asarray(np.zeros(shape, np.float32))
     return _floating(given, name)
 
@@ -117,7 +122,8 @@ def positive_parameter(given: Any, name: str = "parameter") -> Array:
     field = parameter(given, name)
     if is_shape(given):
         return Positive(field)
-    require(field, name, "positive", lambda x: x <= 0)
+    require(field, name, "positive", lambda x: x > 0)
+    require(field, name, "finite", np.isfinite)
     if isinstance(field, Wrapped):
         return field
     backend = backend_of(field)
@@ -129,12 +135,25 @@ def nonzero_parameter(given: Any, name: str = "parameter") -> Array:
     if is_shape(given):
         return positive_parameter(given, name)
     field = parameter(given, name)
-    require(field, name, "nonzero", lambda x: x == 0)
+    require(field, name, "nonzero", lambda x: abs(x) > 0)
     return field
 
 
+def joint_shape(module: Module) -> Shape:
+    """The shape that the arrays in a module's own fields broadcast to."""
+    fields = {name: getattr(module, name) for name in vars(module)}
+    shapes = {name: tuple(x.shape) for name, x in fields.items() if is_array(x)}
+    try:
+        return ops.broadcast_shapes((), *shapes.values())
+    except ValueError:
+        raise ValueError(
+            f"The parameters of {type(module).__name__} must broadcast together, "
+            f"but their shapes are {shapes}."
+        ) from None
+
+
 def require(
-    field: Array, name: str, quality: str, is_wrong: Callable[[Array], Array]
+    field: Array, name: str, quality: str, has_it: Callable[[Array], Array]
 ) -> None:
     """Raise ValueError for a wrong entry, where looking neither waits nor breaks."""
     value = field.value if isinstance(field, Wrapped) else field
@@ -143,7 +162,7 @@ def require(
         return
     if _checking.get():
         entries = backend.to_numpy(value)
-        if (wrong := entries[is_wrong(entries)]).size:
+        if (wrong := entries[~has_it(entries)]).size:
             raise ValueError(f"{name} must be {quality}, but holds {wrong[0]}.")
 
 
@@ -213,7 +232,18 @@ def freeze(module: M) -> M:
     >>> af.parameters(af.freeze(af.NSF(2)))
     {}
     """
-    paths = parameters(module)
+    return _frozen(module, parameters(module))
+
+
+def freeze_fields(module: M, owner: type, *fields: str) -> M:
+    """Like `freeze`, for just these fields of the parts that are of class `owner`."""
+    owners = [path for path, node in walk(module) if isinstance(node, owner)]
+    starts = tuple(f"{at}.{field}.".lstrip(".") for at in owners for field in fields)
+    paths = {path for path in parameters(module) if f"{path}.".startswith(starts)}
+    return _frozen(module, paths) if paths else module
+
+
+def _frozen(module: M, paths: Container[str]) -> M:
     return substitute(module, lambda path, node: Const(node) if path in paths else node)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from arrayflows.backend import is_array
 from arrayflows.backend.transfer import dtype_name, is_floating
+from arrayflows.frames import with_fitted_names
 from arrayflows.params import Const
 from arrayflows.tree import PLAIN, Module, Wrapped, children, walk
 
@@ -29,7 +30,7 @@ def summarise(module: Module) -> str:
         return whole
     fields = [
         _fitted(f"  {name}: ", node)
-        for name, node in vars(module).items()
+        for name, node in vars(with_fitted_names(module, None, None)).items()
         if node is not None
     ]
     return "\n".join([type(module).__name__ + count, *fields])
@@ -45,6 +46,8 @@ def _fitted(label: str, node: Any) -> str:
 
 def _describe(node: Any, depth: int, terse: bool = False) -> str:
     """Spell out `depth` levels of modules. If `terse`, leave out all but modules."""
+    if isinstance(node, Module):
+        node = with_fitted_names(node, None, None)
     contents = children(node)
     if contents is None:
         return _leaf(node)

@@ -168,3 +168,18 @@ def test_intervals_take_arrays_as_ends():
     ends = zip(low.tolist(), high.tolist(), strict=True)
     assert interval.interior.tolist() == [af.Interval(*pair).interior for pair in ends]
     assert interval == af.Interval(low.copy(), high.copy()) != af.Interval()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: af.Normal(0.0, [1.0, np.nan]), "scale must be positive.*nan"),
+        (lambda: af.Mixture([af.Normal()], [np.inf]), "weights must be finite"),
+        (lambda: af.Scale(np.nan), "scale must be nonzero.*nan"),
+        (lambda: af.TriangularLinear([[np.nan]]), "diagonal of matrix must be nonzero"),
+        (lambda: af.Uniform((0, 0), (1, 1)), r"shape of low.*the list \[0, 0\]"),
+    ],
+)
+def test_a_parameter_that_would_quietly_give_nothing_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

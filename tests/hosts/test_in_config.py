@@ -41,6 +41,6 @@ def test_what_does_not_fit_is_refused():
     with pytest.raises(ValueError, match="belong to no field"):
         from_config(config, arrays | {"extra": np.ones(1)})
     with pytest.raises(
-        TypeError, match="module must be an arrayflows Module, not dict"
+        TypeError, match="module must be a Module of arrayflows, not dict"
     ):
         to_config(config)

@@ -51,5 +51,5 @@ def test_an_exported_flow_takes_any_number_of_rows():
         x, context = rows(count, 3), rows(count, 2)
         expected = flow.log_prob(x, context)
         np.testing.assert_allclose(exported.call(x, context), expected, rtol=1e-5)
-    with pytest.raises(TypeError, match="must be an arrayflows Module"):
+    with pytest.raises(TypeError, match="must be a Module of arrayflows"):
         export(exported, x)

@@ -128,6 +128,6 @@ def test_a_native_conditioner_becomes_a_submodule():
 
 def test_only_a_flow_can_be_wrapped():
     with pytest.raises(
-        TypeError, match="flow must be an arrayflows Module, not Linear"
+        TypeError, match="flow must be a Module of arrayflows, not Linear"
     ):
         as_module(nn.Linear(1, 1))

@@ -39,7 +39,7 @@ def test_a_context_is_a_batch_and_has_gradients():
     assert all(p.grad is not None for p in module.parameters())
     with pytest.raises(ValueError, match="needs a context of width 2"):
         as_distribution(module)
-    with pytest.raises(TypeError, match="must be an arrayflows Distribution, not Exp"):
+    with pytest.raises(TypeError, match="a Distribution of arrayflows, not Exp"):
         as_distribution(af.Exp())
 
 

@@ -164,3 +164,8 @@ def test_wrong_images_are_named(call, images, message):
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_no_noise_carries_a_pixel_into_the_next_level():
+    pixels = np.full(2**20, 200, np.uint8)
+    np.testing.assert_array_equal(af.to_pixels(af.dequantise(pixels, rng=0)), pixels)

@@ -74,6 +74,7 @@ def test_a_row_of_no_weight_is_as_if_absent():
         (CLEAN.T, {}, r"shape \(rows, 2\), but has shape \(2, 200\)"),
         (CLEAN, {"weights": changed(np.ones(200), 4, -1)}, "weights.*-1.0 at row 4"),
         (CLEAN, {"weights": np.zeros(200)}, "weights above zero"),
+        (CLEAN, {"weights": np.full(200, 1e308)}, "weights must have a finite sum"),
         (CLEAN, {"weights": np.ones(199)}, "weights has 199 rows, but x has 200"),
         (CLEAN, {"context": CLEAN}, "takes no context"),
         (CLEAN, {"validation": changed(CLEAN, 2, np.nan)}, "validation x .* row 2"),
@@ -152,3 +153,20 @@ def test_a_flow_built_by_hand_keeps_names_too(pd):
         flow.log_prob(frame[["b", "a"]]), flow.log_prob(CLEAN)
     )
     assert flow.log_prob(frame[["b", "a"]].iloc[3]) == flow.log_prob(CLEAN[3])
+
+
+def test_the_ends_of_a_uniform_part_stay_where_they_are():
+    x = np.random.default_rng(0).normal(2.0, 0.5, 300)
+    start = af.Mixture([af.Uniform(-10.0, 10.0), af.Normal(1.0, 1.0)])
+    fitted, history = fit(start, x, epochs=50, learning_rate=0.1)
+    background, peak = fitted.components
+    assert (background.low, background.high, history.skipped) == (-10, 10, 0)
+    assert (peak.loc, peak.scale) == pytest.approx((2.0, 0.5), abs=0.1)
+
+
+def test_actnorm_is_set_from_the_rows_of_a_table_smaller_than_a_batch(backend):
+    x = 10 * table(20)
+    flow = af.ActNorm(2)(af.Normal(af.Const([0.0, 0.0]), af.Const(1.0)))
+    layer = fit(flow, x, validation=0, learning_rate=1e-9)[0].bijection
+    np.testing.assert_allclose(host(layer.shift), x.mean(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(host(layer.scale), x.std(axis=0), rtol=1e-5)

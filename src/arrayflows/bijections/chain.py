@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from arrayflows import ops
+from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import apply, conform, fewest
-from arrayflows.bijections.wrappers import check_bijection_type
+from arrayflows.bijections.composite import Composite
 from arrayflows.context import joint_context_size
-from arrayflows.domains import REALS, Interval
+from arrayflows.domains import Interval
 from arrayflows.tree import derived
 
 
-class Chain(Bijection):
+class Chain(Composite):
     """The composition of bijections, applied left to right.
 
     The log-determinants add, each summed over the same events.
@@ -28,16 +28,10 @@ class Chain(Bijection):
             raise TypeError(f"layers must be a list of bijections, not {layers!r}.")
         self.layers = tuple(layers)
         for index, layer in enumerate(self.layers):
-            check_bijection_type(layer, f"layers[{index}]")
+            checks.instance(layer, Bijection, f"layers[{index}]")
         _ = self.context_size  # raise now if the layers disagree
 
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._through(x, context, inverse=False)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._through(y, context, inverse=True)
-
-    def _through(
+    def through(
         self, x: Array, context: Array | None, inverse: bool
     ) -> tuple[Array, Array]:
         ndims, total = fewest(self, inverse), None
@@ -75,14 +69,6 @@ class Chain(Bijection):
     @derived
     def context_size(self) -> int | None:
         return joint_context_size(layer.context_size for layer in self.layers)
-
-    @property
-    def domain(self) -> Interval:
-        return self.preimage(REALS)
-
-    @property
-    def codomain(self) -> Interval:
-        return self.image(REALS)
 
     def image(self, interval: Interval) -> Interval:
         for layer in self.layers:

@@ -16,6 +16,14 @@ from arrayflows.placement import adapt, home_of
 from arrayflows.tree import Module
 
 
+def as_mask(given: Any) -> np.ndarray:
+    """Return booleans, or zeros and ones, from any framework as NumPy booleans."""
+    mask = np.asarray(backend_of(given).to_numpy(given) if is_array(given) else given)
+    if not mask.ndim or not mask.size or not np.isin(mask, (0, 1)).all():
+        raise ValueError(f"mask must be an array of booleans, not {mask!r}.")
+    return mask.astype(bool)
+
+
 class Conditioner(Module):
     """Makes a scalar bijection for each changed feature from a network's output.
 
@@ -68,9 +76,8 @@ class Conditioner(Module):
         >>> mask = af.masks.half(4)
         >>> coupling = af.Coupling(mask, af.Conditioner.mlp(mask, af.Affine()))
         """
-        mask = backend_of(mask).to_numpy(mask) if is_array(mask) else mask
-        kept = int(np.count_nonzero(mask))
-        changed = int(np.size(mask)) - kept
+        mask = as_mask(mask)
+        kept, changed = int(mask.sum()), int((~mask).sum())
         _, size = with_slots(transformer, predict, (changed,))
         network = MLP(
             kept,

@@ -5,24 +5,23 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
-
 from arrayflows import ops
 from arrayflows.backend import Array, Shape, backend_of, is_array
 from arrayflows.backend.transfer import dtype_name
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import apply, conform
-from arrayflows.bijections.conditioner import Conditioner
+from arrayflows.bijections.composite import Composite
+from arrayflows.bijections.conditioner import Conditioner, as_mask
 from arrayflows.bijections.intervals import overall
 from arrayflows.bijections.predicted import stated
 from arrayflows.context import batch_before, context_size_of, spread
-from arrayflows.domains import REALS, Interval
+from arrayflows.domains import Interval
 from arrayflows.params import predicting
 from arrayflows.placement import adapt, as_array
 from arrayflows.tree import derived
 
 
-class Coupling(Bijection):
+class Coupling(Composite):
     """y_a = x_a and y_b = g(x_b), where g = conditioner(x_a[, context]).
 
     Args:
@@ -41,40 +40,35 @@ class Coupling(Bijection):
     conditioner: Callable[..., Bijection]
 
     def __init__(self, mask: Any, conditioner: Callable[..., Bijection]) -> None:
-        mask = np.asarray(backend_of(mask).to_numpy(mask) if is_array(mask) else mask)
-        if not mask.ndim or not mask.size or not np.isin(mask, (0, 1)).all():
-            raise ValueError(f"mask must be an array of booleans, not {mask!r}.")
+        mask = as_mask(mask)
         if not callable(conditioner):
             raise TypeError(f"conditioner must be callable, not {conditioner!r}.")
-        self.mask = tuple(mask.astype(bool).ravel().tolist())
+        self.mask = tuple(mask.ravel().tolist())
         self.event_shape = mask.shape
         self.conditioner = conditioner
         if isinstance(conditioner, Conditioner):
-            conditioner.check_sizes(sum(self.mask), self.mask.count(False))
+            conditioner.check_sizes(*self._sizes)
 
     # Both work with the features first, where a feature is one contiguous row.
 
     def split(self, x: Any) -> tuple[Array, Array]:
         """Return the kept and the changed entries, each `(*batch, count)`."""
         x = x if is_array(x) else as_array(x, "x")
-        backend, batch = (
-            backend_of(x),
-            batch_before(self.event_shape, tuple(x.shape), self),
-        )
+        backend = backend_of(x)
+        batch = batch_before(self.event_shape, tuple(x.shape), self)
         columns = ops.reshape(x, (math.prod(batch), len(self.mask))).mT
         if self._order:
             columns = backend.permute(columns, self._order)
-        sizes = self._kept, len(self.mask) - self._kept
-        kept, changed = [part.mT for part in backend.split(columns, sizes)]
-        return (
-            ops.reshape(kept, (*batch, kept.shape[1])),
-            ops.reshape(changed, (*batch, changed.shape[1])),
-        )
+        kept, changed = [
+            ops.reshape(part.mT, (*batch, part.shape[0]))
+            for part in backend.split(columns, self._sizes)
+        ]
+        return kept, changed
 
     def merge(self, kept: Array, changed: Array) -> Array:
         """Undo `split`."""
-        backend, batch = backend_of(changed), tuple(changed.shape[:-1])
-        sizes = self._kept, len(self.mask) - self._kept
+        backend, sizes = backend_of(changed), self._sizes
+        batch = tuple(changed.shape[:-1])
         if (kept.shape, changed.shape) != tuple([(*batch, size) for size in sizes]):
             raise ValueError(
                 f"kept and changed must have shapes (*batch, {sizes[0]}) and (*batch, "
@@ -85,20 +79,13 @@ class Coupling(Bijection):
             columns = backend.permute(columns, self._restoring_order)
         return ops.reshape(columns.mT, (*batch, *self.event_shape))
 
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._couple(x, context, inverse=False)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._couple(y, context, inverse=True)
-
-    def _couple(
+    def through(
         self, x: Array, context: Array | None, inverse: bool
     ) -> tuple[Array, Array]:
         kept, changed = self.split(x)
         context = spread(context, tuple(kept.shape[:-1]))
-        given = (
-            (kept,) if context is None or self.context_size == 0 else (kept, context)
-        )
+        alone = context is None or self.context_size == 0
+        given = (kept,) if alone else (kept, context)
         if isinstance(self.conditioner, Conditioner):
             bijection = self.conditioner(*given)
         else:
@@ -108,16 +95,16 @@ class Coupling(Bijection):
         return self.merge(kept, changed), log_det
 
     @derived
-    def _kept(self) -> int:
-        return sum(self.mask)
+    def _sizes(self) -> tuple[int, int]:
+        """How many entries are kept, and how many are changed."""
+        return self.mask.count(True), self.mask.count(False)
 
     @derived
     def _order(self) -> tuple[int, ...]:
         """The permutation that puts the kept entries first; empty if they are."""
-        order = [
-            i for keep in (True, False) for i, m in enumerate(self.mask) if m == keep
-        ]
-        return () if order == sorted(order) else tuple(order)
+        kept = [index for index, keep in enumerate(self.mask) if keep]
+        changed = [index for index, keep in enumerate(self.mask) if not keep]
+        return () if kept == list(range(len(kept))) else (*kept, *changed)
 
     @derived
     def _restoring_order(self) -> tuple[int, ...]:
@@ -137,17 +124,9 @@ class Coupling(Bijection):
     def preimage(self, interval: Interval) -> Interval:
         return self._beside(interval, "domain")
 
-    @property
-    def domain(self) -> Interval:
-        return self.preimage(REALS)
-
-    @property
-    def codomain(self) -> Interval:
-        return self.image(REALS)
-
     def _beside(self, kept: Interval, side: str) -> Interval:
         changed = stated(getattr(self.conditioner, "transformer", None), side)
-        return overall(kept).hull(changed) if self._kept else changed
+        return overall(kept).hull(changed) if any(self.mask) else changed
 
     def forward_shape(self, shape: Shape) -> Shape:
         return batch_before(self.event_shape, shape, self) + self.event_shape

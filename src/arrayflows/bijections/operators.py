@@ -85,12 +85,9 @@ class TriangularOperator(Module):
             raise ValueError(f"matrix must have shape (..., n, n), not {shape}.")
         self.matrix = PositiveDiagonal(field) if is_shape(matrix) else field
         value, xp = self.matrix, ops.namespace(self.matrix)
-        require(
-            xp.triu(value, k=1), "matrix", "zero above the diagonal", lambda x: x != 0
-        )
-        require(
-            ops.diagonal(value), "The diagonal of matrix", "nonzero", lambda x: x == 0
-        )
+        above, diagonal = xp.triu(value, k=1), ops.diagonal(value)
+        require(above, "matrix", "zero above the diagonal", lambda x: x == 0)
+        require(diagonal, "The diagonal of matrix", "nonzero", lambda x: abs(x) > 0)
 
     @derived
     def batch_shape(self) -> Shape:
@@ -111,10 +108,8 @@ class TriangularOperator(Module):
     def solve(self, y: Array) -> Array:
         """Return A⁻¹·y."""
         backend = backend_of(y)
-        matrix = backend.xp.tril(self.matrix)
-        return self._on_columns(
-            y, lambda each: backend.solve_triangular(matrix, each, True)
-        )
+        matrix, solve = backend.xp.tril(self.matrix), backend.solve_triangular
+        return self._on_columns(y, lambda each: solve(matrix, each, True))
 
     def log_abs_det(self) -> Array:
         """Return log|det A|, of shape `batch_shape`."""

@@ -39,9 +39,8 @@ def with_slots(
     for path, value in predicted.items():
         backend = backend_of(value)
         zero = not backend.is_traced([value]) and not backend.to_numpy(value).any()
-        slots[path] = Predicted(
-            size, tuple(value.shape), None if zero else Const(value)
-        )
+        offset = None if zero else Const(value)
+        slots[path] = Predicted(size, tuple(value.shape), offset)
         size += math.prod(value.shape)
     return substitute(transformer, lambda path, node: slots.get(path, node)), size
 

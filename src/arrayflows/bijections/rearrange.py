@@ -96,15 +96,8 @@ class Rearrange(ShapeLayer):
 
     def _probe(self, shape: Any, inverse: bool) -> Any:
         zeros = get_backend(self.backend).xp.zeros
-        x = (
-            [zeros((1, *s)) for s in shape]
-            if type(shape) is list
-            else zeros((1, *shape))
-        )
-        y = self.rearranged(x, inverse)
-        return (
-            [tuple(p.shape[1:]) for p in y] if type(y) is list else tuple(y.shape[1:])
-        )
+        y = self.rearranged(_each(lambda own: zeros((1, *own)), shape), inverse)
+        return _each(lambda part: tuple(part.shape[1:]), y)
 
     def invert(self) -> "Rearrange":
         return Rearrange(
@@ -113,3 +106,8 @@ class Rearrange(ShapeLayer):
             output_ndims=self.ranks[0],
             backend=self.backend,
         )
+
+
+def _each(function: Callable[[Any], Any], x: Any) -> Any:
+    """Apply a function to one thing, or to each in a list."""
+    return [function(part) for part in x] if type(x) is list else function(x)

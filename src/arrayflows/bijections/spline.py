@@ -66,7 +66,7 @@ class RationalQuadraticSpline(ScalarBijection):
     ) -> None:
         self.params = parameter(params, "params")
         self.range_min, self.range_max = float(range_min), float(range_max)
-        self.boundary_slopes = boundary_slopes
+        self.boundary_slopes = str(boundary_slopes)
         self.min_bin_size = float(min_bin_size)
         self.min_knot_slope = float(min_knot_slope)
 
@@ -226,10 +226,8 @@ def _solve(v: Array, s: Array, d0: Array, d1: Array) -> Array:
     tilt = d0 * (1 - v) - d1 * v
     done, left = 2 * s * v, 2 * s * (1 - v)
     root, early = xp.sqrt(tilt * tilt + done * left), tilt >= 0
-    before, after = (
-        xp.where(early, done, root - tilt),
-        xp.where(early, root + tilt, left),
-    )
+    before = xp.where(early, done, root - tilt)
+    after = xp.where(early, root + tilt, left)
     return before / (before + after)
 
 

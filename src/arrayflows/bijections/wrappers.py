@@ -2,21 +2,14 @@
 
 from typing import Any
 
-from arrayflows import ops
+from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import fewest, first
 from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import Interval
+from arrayflows.frames import read_context
 from arrayflows.params import Const
-from arrayflows.placement import as_array
-
-
-def check_bijection_type(given: Any, name: str) -> Bijection:
-    """Return `given` if it is a bijection."""
-    if not isinstance(given, Bijection):
-        raise TypeError(f"{name} must be a Bijection, not {given!r}.")
-    return given
 
 
 class Inverse(Bijection):
@@ -83,7 +76,7 @@ def invert(bijection: Bijection) -> Bijection:
     >>> af.invert(af.Shift(1.0)).forward(np.array([3.0]))
     array([2.])
     """
-    return check_bijection_type(bijection, "bijection").invert()
+    return checks.instance(bijection, Bijection, "bijection").invert()
 
 
 class Partial(Bijection):
@@ -100,8 +93,8 @@ class Partial(Bijection):
     context: Array
 
     def __init__(self, bijection: Bijection, context: Any) -> None:
-        self.bijection = check_bijection_type(bijection, "bijection")
-        self.context = Const(check_context(bijection, as_array(context, "context")))
+        self.bijection = checks.instance(bijection, Bijection, "bijection")
+        self.context = Const(check_context(bijection, read_context(bijection, context)))
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
         return self.bijection.push(self._spread(x, inverse=False), self.context)

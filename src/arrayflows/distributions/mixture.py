@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
-
-import numpy as np
 
 from arrayflows import ops
 from arrayflows.backend import Array, Random, Shape, backend_of, is_array
@@ -54,10 +52,8 @@ class Mixture(Distribution):
             count = components.batch_shape[-1]
         if not (is_array(weights) or isinstance(weights, Wrapped)):
             # Plain numbers take on the components' place and type.
-            weights = (
-                np.ones(count) if weights is None else as_array(weights, "weights")
-            )
             first = self._parts[0]
+            weights = as_array([1.0] * count if weights is None else weights, "weights")
             weights = transfer(weights, *home_of(first), holdings(first).dtype)
         self.relative_weights = positive_parameter(weights, "weights")
         if self.relative_weights.shape[-1:] != (count,):
@@ -119,15 +115,12 @@ class Mixture(Distribution):
             x = _copies(x, parts.batch_shape[-1], len(self.event_shape))
             densities = parts.log_density(x, context_for(parts, context, 1))
         densities = xp.where(xp.isnan(densities), -xp.inf, densities)
-        return _log_sum_exp(
-            densities + ops.astype(self._log_weights(), densities.dtype)
-        )
+        log_weights = ops.astype(self._log_weights(), densities.dtype)
+        return _log_sum_exp(densities + log_weights)
 
     def draw_noise(self, random: Random, batch: Shape, dtype: Any) -> tuple[Array, ...]:
-        noise = [
-            x for part in self._parts for x in part.draw_noise(random, batch, dtype)
-        ]
-        return random.uniform(batch, dtype), *noise
+        each = [part.draw_noise(random, batch, dtype) for part in self._parts]
+        return random.uniform(batch, dtype), *chain(*each)
 
     def from_noise(self, noise: tuple[Array, ...], context: Array | None) -> Array:
         # Every component draws and one draw is kept, so no shape depends on chance.
@@ -140,10 +133,8 @@ class Mixture(Distribution):
         """One draw from each component, of shape `(*batch, K, *event)`."""
         parts = self.components
         if not isinstance(parts, tuple):  # only one draw is kept, so all share noise
-            count, pairs = (
-                parts.batch_shape[-1],
-                zip(noise, parts.noise_ndims, strict=True),
-            )
+            count = parts.batch_shape[-1]
+            pairs = zip(noise, parts.noise_ndims, strict=True)
             shared = tuple([_copies(x, count, ndims) for x, ndims in pairs])
             return parts.from_noise(shared, context_for(parts, context, 1))
         remaining, draws = iter(noise), []

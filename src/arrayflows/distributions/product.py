@@ -147,9 +147,8 @@ class Repeat(Product):
     def from_noise_with_density(
         self, noise: tuple[Array, ...], context: Array | None
     ) -> tuple[Array, Array]:
-        x, density = self.base.from_noise_with_density(
-            *self._base_inputs(noise, context)
-        )
+        noise, context = self._base_inputs(noise, context)
+        x, density = self.base.from_noise_with_density(noise, context)
         return self._from_base(x, len(self.base.event_shape)), self._total(density)
 
 

@@ -7,7 +7,13 @@ from arrayflows import ops
 from arrayflows.backend import Array, Random, Shape, backend_of
 from arrayflows.distributions.base import Distribution
 from arrayflows.domains import Interval
-from arrayflows.params import is_shape, parameter, positive_parameter, require
+from arrayflows.params import (
+    is_shape,
+    joint_shape,
+    parameter,
+    positive_parameter,
+    require,
+)
 from arrayflows.placement import adapt, home_of
 from arrayflows.tree import derived
 
@@ -19,14 +25,7 @@ class ScalarDistribution(Distribution):
 
     @derived
     def batch_shape(self) -> Shape:
-        shapes = {name: tuple(getattr(self, name).shape) for name in vars(self)}
-        try:
-            return ops.broadcast_shapes((), *shapes.values())
-        except ValueError:
-            raise ValueError(
-                f"The parameters of {type(self).__name__} must broadcast, "
-                f"but have shapes {shapes}."
-            ) from None
+        return joint_shape(self)
 
 
 def _open_uniform(random: Random, batch: Shape, dtype: Any) -> Array:
@@ -91,8 +90,7 @@ class Logistic(LocationScale):
         return (_open_uniform(random, batch, dtype),)
 
     def standard(self, *noise: Array) -> Array:
-        xp, (u,) = ops.namespace(noise[0]), noise
-        return xp.log(u / (1 - u))
+        return ops.logit(noise[0])
 
 
 class StudentT(LocationScale):
@@ -109,7 +107,6 @@ class StudentT(LocationScale):
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self.df = positive_parameter(df, "df")
         super().__init__(loc, scale)
-        require(self.df, "df", "finite", lambda df: df == math.inf)
 
     def log_kernel(self, z: Array) -> tuple[Array, Array]:
         xp, df = ops.namespace(z), self.df
@@ -165,12 +162,8 @@ class Uniform(ScalarDistribution):
         self.b = parameter(high) + 1 if is_shape(high) else parameter(high, "high")
         _ = self.batch_shape  # raise now if they do not broadcast
         placed = adapt(self, *home_of(self))
-        require(
-            placed.b - placed.a,
-            "high - low",
-            "positive and finite",
-            lambda width: ~((width > 0) & (width < math.inf)),
-        )
+        width, positive = placed.b - placed.a, Interval(low=0.0)
+        require(width, "high - low", "positive and finite", positive.contains)
 
     @property
     def support(self) -> Interval:

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from arrayflows import ops
+from arrayflows import checks, ops
 from arrayflows.backend import Array, Random, Shape
 from arrayflows.bijections.base import Bijection, apply, expose_nan
 from arrayflows.context import joint_context_size
 from arrayflows.distributions.base import Distribution, check_distribution, context_for
 from arrayflows.domains import Interval
-from arrayflows.frames import Names
+from arrayflows.frames import Names, fitted_names
 from arrayflows.tree import derived
 
 
@@ -37,10 +37,7 @@ class Transformed(Distribution):
 
     def __init__(self, base: Distribution, bijection: Bijection) -> None:
         check_distribution(base, "base")
-        if not isinstance(bijection, Bijection):
-            raise TypeError(
-                f"bijection must be a Bijection, not {type(bijection).__name__}."
-            )
+        checks.instance(bijection, Bijection, "bijection")
         self.base, self.bijection = base, bijection
         _ = self._shapes, self.context_size  # raise now if the two do not fit
 
@@ -53,8 +50,7 @@ class Transformed(Distribution):
         if split < 0:
             raise ValueError(
                 f"The bijection transforms {ndims} axes together, but the base's draws "
-                f"have shape {base.batch_shape + base.event_shape}. "
-                "Repeat adds axes."
+                f"have shape {base.batch_shape + base.event_shape}. Repeat adds axes."
             )
         latent = bijection.inverse_shape(output)[split:]
         absorbed = ndims - len(base.event_shape)
@@ -83,15 +79,15 @@ class Transformed(Distribution):
 
     @property
     def columns(self) -> Names:
-        return None if self.bijection.event_ndims else self.base.columns
+        inherited = None if self.bijection.event_ndims else self.base.columns
+        return fitted_names(self)[0] or inherited
 
     def _base_context(self, context: Array | None) -> Array | None:
         return context_for(self.base, context, self._shapes.absorbed)
 
     def log_density(self, x: Array, context: Array | None) -> Array:
-        z, log_det = apply(
-            self.bijection, x, context, len(self.event_shape), inverse=True
-        )
+        ndims = len(self.event_shape)
+        z, log_det = apply(self.bijection, x, context, ndims, inverse=True)
         density = self.base.log_density(z, self._base_context(context))
         return ops.sum_last(density, self._shapes.absorbed) + log_det
 
@@ -106,14 +102,12 @@ class Transformed(Distribution):
     def from_noise_with_density(
         self, noise: tuple[Array, ...], context: Array | None
     ) -> tuple[Array, Array]:
-        z, density = self.base.from_noise_with_density(
-            noise, self._base_context(context)
-        )
+        base_context = self._base_context(context)
+        z, density = self.base.from_noise_with_density(noise, base_context)
         x, log_det = self._push(z, context)
         return x, ops.sum_last(density, self._shapes.absorbed) - log_det
 
     def _push(self, z: Array, context: Array | None) -> tuple[Array, Array]:
-        x, log_det = apply(
-            self.bijection, z, context, len(self._shapes.latent), inverse=False
-        )
+        ndims = len(self._shapes.latent)
+        x, log_det = apply(self.bijection, z, context, ndims, inverse=False)
         return expose_nan(x, log_det), log_det

@@ -1,9 +1,22 @@
 """What ready-made flows add to a transformed distribution."""
 
+from typing import Any, TypeVar
+
+from arrayflows.backend import get_backend
 from arrayflows.backend.transfer import dtype_name
 from arrayflows.params import parameters
 from arrayflows.placement import holdings
 from arrayflows.training.frames import Named
+from arrayflows.tree import Module
+
+M = TypeVar("M", bound=Module)
+
+
+def placed(part: M, backend: Any, device: Any, dtype: Any) -> M:
+    """Move a part of a new flow to where its constructor was told to put it."""
+    backend = get_backend(backend)
+    device = backend.devices()[0] if device is None else device
+    return part.to(backend, device=device, dtype="float32" if dtype is None else dtype)
 
 
 class Flow(Named):

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from arrayflows import checks
-from arrayflows.backend import get_backend, use_backend
+from arrayflows.backend import use_backend
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.chain import Chain
 from arrayflows.bijections.linear import LULinear
 from arrayflows.bijections.scalar import Affine
-from arrayflows.distributions.base import Distribution
+from arrayflows.distributions.base import Distribution, check_distribution
 from arrayflows.distributions.product import Repeat
 from arrayflows.distributions.scalar import Normal
-from arrayflows.flows.flow import Flow
+from arrayflows.flows.flow import Flow, placed
 from arrayflows.params import Const
 
 
@@ -67,17 +67,12 @@ class LayeredFlow(Flow):
             steps.append(Affine((features,), (features,)))
         if base is None:
             base = Normal(Const(np.zeros(features)), Const(np.ones(features)))
-        elif not isinstance(base, Distribution):
-            raise TypeError(f"base must be a Distribution, not {type(base).__name__}.")
-        elif not base.batch_shape + base.event_shape:
+        check_distribution(base, "base")
+        if not (shape := base.batch_shape + base.event_shape):
             base = Repeat(base, features)
-        elif (shape := base.batch_shape + base.event_shape)[-1] != features:
+        elif shape[-1] != features:
             raise ValueError(
                 f"base must draw one number or a row of {features}, not shape {shape}."
             )
-        backend, dtype = get_backend(backend), "float32" if dtype is None else dtype
-        device = backend.devices()[0] if device is None else device
-        super().__init__(
-            base.to(backend, device=device, dtype=dtype),
-            Chain(steps).to(backend, device=device, dtype=dtype),
-        )
+        place = backend, device, dtype
+        super().__init__(placed(base, *place), placed(Chain(steps), *place))

@@ -14,12 +14,10 @@ def options_of(parent: type) -> Callable[[F], F]:
     `help` then lists and describes them, and a typo is an error that names them.
     """
     inherited = inspect.signature(parent).parameters.values()
+    keywords = [option for option in inherited if option.kind is option.KEYWORD_ONLY]
 
     def decorate(constructor: F) -> F:
         *own, _ = inspect.signature(constructor).parameters.values()
-        keywords = [
-            option for option in inherited if option.kind is option.KEYWORD_ONLY
-        ]
         signature = inspect.Signature([*own, *keywords], return_annotation=None)
         known = list(signature.parameters)[1:]
 

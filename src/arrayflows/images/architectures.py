@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from arrayflows import checks
-from arrayflows.backend import Shape, get_backend, use_backend
+from arrayflows.backend import Shape, use_backend
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.chain import Chain
 from arrayflows.bijections.conditioner import Conditioner
@@ -18,6 +18,7 @@ from arrayflows.bijections.coupling import Coupling
 from arrayflows.bijections.linear import LULinear
 from arrayflows.bijections.scalar import Affine, BoundedAffine, Logit
 from arrayflows.distributions.scalar import Normal
+from arrayflows.flows.flow import placed
 from arrayflows.flows.options import options_of
 from arrayflows.images.actnorm import ActNorm
 from arrayflows.images.couplings import ChannelCoupling, CheckerboardCoupling
@@ -68,13 +69,9 @@ class MultiScaleFlow(ImageFlow):
             layers = [Logit(alpha).invert(), scales(shape, rng), Affine(shape, shape)]
             if context_size := layers[1].context_size:
                 layers.append(_from_context(shape, context_size))
-        backend = get_backend(backend)
-        device = backend.devices()[0] if device is None else device
         base = Normal(Const(np.zeros(shape)), Const(np.ones(shape)))
-        super().__init__(
-            base.to(backend, device=device, dtype=dtype),
-            _chain(layers).to(backend, device=device, dtype=dtype),
-        )
+        place = backend, device, dtype
+        super().__init__(placed(base, *place), placed(_chain(layers), *place))
 
 
 def _check_divisible(shape: Shape, squeezes: int) -> None:
@@ -93,10 +90,9 @@ def _check_divisible(shape: Shape, squeezes: int) -> None:
 def _from_context(shape: Shape, context: int) -> Bijection:
     """Let the context shift and scale every latent entry, as convolutions cannot."""
     nothing, predict = np.zeros(shape, bool), ("shift", "raw_scale")
-    return Coupling(
-        nothing,
-        Conditioner.mlp(nothing, BoundedAffine(), context, hidden=(), predict=predict),
-    )
+    affine = BoundedAffine()
+    linear = Conditioner.mlp(nothing, affine, context, hidden=(), predict=predict)
+    return Coupling(nothing, linear)
 
 
 def _chain(layers: list[Bijection]) -> Chain:

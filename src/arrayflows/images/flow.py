@@ -13,10 +13,11 @@ from arrayflows.context import check_context, joint_batch, spread
 from arrayflows.distributions.base import Distribution, check_distribution
 from arrayflows.distributions.scalar import Normal
 from arrayflows.flows.flow import Flow
+from arrayflows.frames import read_context
 from arrayflows.images.pixels import LEVELS, as_images, as_pixels, within_levels
 from arrayflows.images.recipe import ImageRecipe
 from arrayflows.params import Const
-from arrayflows.placement import as_array, bring_together, home_of
+from arrayflows.placement import bring_together, home_of
 from arrayflows.training.data import BLOCK_ENTRIES
 from arrayflows.training.recipe import Recipe
 from arrayflows.training.rows import to_host
@@ -91,6 +92,7 @@ class ImageFlow(Flow):
             x = within_levels(as_pixels(x, "images"), None, "float32")
         elif not (home_of(self, [x]).backend.is_traced([x]) or self._holds(x)):
             as_pixels(x, "images")  # says what is wrong
+        context = read_context(self, context)
         self, x, context = bring_together(self, x, context, self.fixed_dtype)
         return self.bijection.inverse(x, context)
 
@@ -99,6 +101,7 @@ class ImageFlow(Flow):
 
     def decode(self, latents: Any, context: Any = None) -> Array:
         """Map latents to float images. With `to_pixels`, this undoes `encode`."""
+        context = read_context(self, context)
         self, z, context = bring_together(self, latents, context, self.fixed_dtype)
         return self.bijection.forward(z, context)
 
@@ -127,8 +130,7 @@ def bits_per_dim(
             f"shape {flow.batch_shape + flow.event_shape}."
         )
     images = as_images(images, shape, "images")
-    context = None if context is None else as_array(context, "context")
-    context = check_context(flow, context)
+    context = check_context(flow, read_context(flow, context))
     batch = joint_batch(tuple(images.shape[:-3]), context)
     count, size = math.prod(batch), math.prod(shape)
     if not count:

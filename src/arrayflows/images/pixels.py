@@ -10,6 +10,8 @@ from arrayflows.placement import as_array
 from arrayflows.training.rows import to_host
 
 LEVELS = 256
+# The largest noise that float32 can add to any pixel without reaching the next one.
+MOST_NOISE = 1 - 2.0**-16
 
 
 def image_shape(shape: Iterable[int]) -> Shape:
@@ -57,7 +59,8 @@ def as_pixels(x: Array, name: str) -> Array:
 def within_levels(pixels: Array, random: Random | None, dtype: str) -> Array:
     """(p + u) / 256 for a uniform u, or without a source of them for u = ½."""
     x = transfer(pixels, backend_of(pixels), dtype=dtype)
-    return (x + (random.uniform(tuple(x.shape), x.dtype) if random else 0.5)) / LEVELS
+    noise = MOST_NOISE * random.uniform(tuple(x.shape), x.dtype) if random else 0.5
+    return (x + noise) / LEVELS
 
 
 def dequantise(images: Any, *, rng: Any = None) -> Array:

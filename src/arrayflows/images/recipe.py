@@ -46,9 +46,8 @@ class Dequantised:
             device = self._backend.device_of(pixels)
             store, place = workplace(self._backend, device)
             random = random or store.random(seed, place)
-            x = within_levels(
-                transfer(pixels, store, place), random, dtype_name(weights)
-            )
+            pixels = transfer(pixels, store, place)
+            x = within_levels(pixels, random, dtype_name(weights))
             if self._flip:
                 mirrored = random.uniform((x.shape[0], 1, 1, 1), x.dtype) < 0.5
                 x = store.xp.where(mirrored, store.xp.flip(x, axis=-2), x)

@@ -1,13 +1,13 @@
 """Passing from one scale of an image to the next."""
 
-from arrayflows import ops
+from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import apply
+from arrayflows.bijections.composite import Composite
 from arrayflows.bijections.intervals import overall
 from arrayflows.bijections.shape import ShapeLayer
-from arrayflows.bijections.wrappers import check_bijection_type
-from arrayflows.domains import REALS, Interval
+from arrayflows.domains import Interval
 
 
 class Squeeze(ShapeLayer):
@@ -45,7 +45,7 @@ class Squeeze(ShapeLayer):
         return (*shape[:-3], shape[-3] * 2, shape[-2] * 2, shape[-1] // 4)
 
 
-class FactorOut(Bijection):
+class FactorOut(Composite):
     """Applies a bijection to the first half of an image's channels, and not the rest.
 
     With the coarser scales of a flow as that bijection, the rest are factored out:
@@ -62,20 +62,14 @@ class FactorOut(Bijection):
     event_ndims = 3
 
     def __init__(self, bijection: Bijection) -> None:
-        self.bijection = check_bijection_type(bijection, "bijection")
+        self.bijection = checks.instance(bijection, Bijection, "bijection")
         if bijection.reach > 3 or bijection.added_ndims:
             raise ValueError(
                 f"bijection must map one image to another, but it spans "
                 f"{bijection.reach} axes and adds {bijection.added_ndims}."
             )
 
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._on_half(x, context, inverse=False)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._on_half(y, context, inverse=True)
-
-    def _on_half(
+    def through(
         self, x: Array, context: Array | None, inverse: bool
     ) -> tuple[Array, Array]:
         inner, rest = split_channels(x, x.shape[-1] // 2)
@@ -85,14 +79,6 @@ class FactorOut(Bijection):
     @property
     def context_size(self) -> int | None:
         return self.bijection.context_size
-
-    @property
-    def domain(self) -> Interval:
-        return self.preimage(REALS)
-
-    @property
-    def codomain(self) -> Interval:
-        return self.image(REALS)
 
     def image(self, interval: Interval) -> Interval:
         interval = overall(interval)

@@ -1,43 +1,31 @@
 """What the adapters of several hosts share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from arrayflows import checks
 from arrayflows.backend import Array, Shape
 from arrayflows.backend.transfer import transfer
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import fewest
 from arrayflows.context import check_context, joint_batch
 from arrayflows.distributions import Distribution, Mixture
+from arrayflows.frames import read_context
 from arrayflows.placement import as_array, holdings, home_of
 from arrayflows.tree import Module, map_arrays, remembered, walk
-
-T = TypeVar("T")
-
-
-def check_type(given: T, expected: type, name: str) -> T:
-    """Return `given`, or raise TypeError unless it is of one of our classes."""
-    if not isinstance(given, expected):
-        raise TypeError(
-            f"{name} must be an arrayflows {expected.__name__}, "
-            f"not {type(given).__name__}."
-        )
-    return given
 
 
 def moved(module: Any, expected: type, name: str, backend: str) -> Any:
     """Check a module's class, and bring all its arrays to the host's backend."""
-    held = holdings(check_type(module, expected, name))
+    held = holdings(checks.instance(module, expected, name))
     if not held.hosted and held.place and held.place.backend.name == backend:
         return module
     if isinstance(module, Distribution):
         # Parameters given as Python numbers must not widen its draws.
-        module = map_arrays(
-            module,
-            lambda x: x.astype(held.dtype) if _is_number(x) else x,
-        )
+        dtype = held.dtype
+        module = map_arrays(module, lambda x: x.astype(dtype) if _is_number(x) else x)
     return module.to(backend)
 
 
@@ -58,8 +46,7 @@ def main_call(module: Module) -> Callable[..., Any]:
 
 def bound_context(module: Module, context: Any) -> Array | None:
     """Check a context that all of an adapter's calls will use, and place it."""
-    if context is not None:
-        context = as_array(context, "context")
+    if (context := read_context(module, context)) is not None:
         context = transfer(context, *home_of(module, [context]))
     return check_context(module, context)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from arrayflows import checks
 from arrayflows.backend import get_backend
-from arrayflows.interop.common import check_type
 from arrayflows.io import encoding
 from arrayflows.io.container import VERSION
 from arrayflows.tree import Module
@@ -23,7 +23,7 @@ def to_config(module: Module) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     >>> af.interop.from_config(config, arrays).shift
     array([1., 2.])
     """
-    structure, arrays = encoding.encode(check_type(module, Module, "module"))
+    structure, arrays = encoding.encode(checks.instance(module, Module, "module"))
     return {"arrayflows": VERSION, "structure": structure}, _copies(arrays)
 
 
@@ -52,11 +52,12 @@ def from_config(
             f"config has format version {config['arrayflows']!r}, and this arrayflows "
             f"reads up to version {VERSION}. Upgrade arrayflows."
         )
+    place = get_backend(backend), device, dtype
     try:
-        module = encoding.decode(config["structure"], _copies(arrays))
+        return encoding.decode(config["structure"], _copies(arrays), *place)
     except ValueError as error:
-        raise ValueError(f"Cannot build a module from config: {error}") from None
-    return module.to(get_backend(backend), device=device, dtype=dtype)
+        problem = f"Cannot build a module from config: {error}"
+        raise ValueError(problem) from error.__cause__
 
 
 def _copies(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -81,10 +81,8 @@ def _solve_triangular(matrix: Tensor, columns: Tensor, *, upper: bool) -> Tensor
     inverse = torch.where(block, 1 / matrix, 0.0)
     for level in range(1, (size - 1).bit_length() + 1):
         larger = index[:, None] // 2**level == index // 2**level
-        inverse = (
-            inverse - inverse @ torch.where(larger & ~block, matrix, 0.0) @ inverse
-        )
-        block = larger
+        added = torch.where(larger & ~block, matrix, 0.0)
+        inverse, block = inverse - inverse @ added @ inverse, larger
     return inverse @ columns
 
 

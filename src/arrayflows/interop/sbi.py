@@ -9,10 +9,10 @@ from sbi.neural_nets.estimators import ConditionalDensityEstimator
 from sbi.utils.sbiutils import standardizing_net, z_standardization
 from torch import Tensor, nn
 
+from arrayflows import checks
 from arrayflows.bijections import Affine
 from arrayflows.distributions import Distribution
 from arrayflows.flows import NSF
-from arrayflows.interop.common import check_type
 from arrayflows.interop.torch import as_module
 from arrayflows.params import Const
 
@@ -104,7 +104,7 @@ def _build(
     for part, training in modes.items():
         part.training = training
     flow = architecture(inputs.shape[1], width, **options)
-    flow = check_type(flow, Distribution, "What architecture returns")
+    flow = checks.instance(flow, Distribution, "What architecture returns")
     units = Affine(*map(Const, z_standardization(inputs)))
     flow = units(flow.to("torch", device="cpu", dtype=inputs.dtype))
     return FlowEstimator(flow, embedding, conditions.shape[1:])

@@ -6,9 +6,11 @@ from typing import Any
 
 from arrayflows import ops
 from arrayflows.backend import Array, is_array
-from arrayflows.bijections.scalar import ScalarBijection
+from arrayflows.bijections.scalar import ScalarBijection, Softplus
 from arrayflows.domains import Interval
 from arrayflows.params import Const
+
+_undo_softplus = Softplus().untransform
 
 
 def as_constraint(
@@ -25,9 +27,8 @@ def as_constraint(
     elif low == -math.inf:
         each = constraints.real if high == math.inf else constraints.less_than(high)
     elif high == math.inf:
-        each = (constraints.greater_than_eq if closed else constraints.greater_than)(
-            low
-        )
+        above = constraints.greater_than_eq if closed else constraints.greater_than
+        each = above(low)
     else:
         each = constraints.interval(low, high)
     return constraints.independent(each, ndims) if ndims else each
@@ -66,10 +67,8 @@ class OntoInterval(ScalarBijection):
 
     def untransform(self, y: Array) -> Array:
         xp, (has_low, has_high, low, high) = ops.namespace(y), self._ends()
-        above, below = (
-            xp.where(has_low, y - low, 1.0),
-            xp.where(has_high, high - y, 1.0),
-        )
+        above = xp.where(has_low, y - low, 1.0)
+        below = xp.where(has_high, high - y, 1.0)
         return xp.where(
             has_low,
             xp.where(has_high, xp.log(above / below), _undo_softplus(above)),
@@ -83,8 +82,3 @@ class OntoInterval(ScalarBijection):
             - xp.where(has_low, ops.softplus(-x), 0.0)
             - xp.where(has_high, ops.softplus(x), 0.0)
         )
-
-
-def _undo_softplus(y: Array) -> Array:
-    xp = ops.namespace(y)
-    return y + xp.log(-xp.expm1(-y))

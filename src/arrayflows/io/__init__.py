@@ -48,9 +48,9 @@ def load(
         backend: Where to put the module; the default backend if None.
         device, dtype: As for `Module.to`. Types stay as saved if None.
     """
+    backend = get_backend(backend)
     with open(path, "rb") as file:
         try:
-            module = encoding.decode(*container.unpack(file))
+            return encoding.decode(*container.unpack(file), backend, device, dtype)
         except ValueError as error:
-            raise ValueError(f"Cannot load {file.name}: {error}") from None
-    return module.to(get_backend(backend), device=device, dtype=dtype)
+            raise ValueError(f"Cannot load {file.name}: {error}") from error.__cause__

@@ -14,6 +14,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     As with `open`, links are followed and an existing file keeps its permissions.
     """
     target, mode = Path(os.path.realpath(path)), None
+    if not target.parent.exists():
+        raise FileNotFoundError(f"Cannot save to {path}, whose folder does not exist.")
     if target.exists():
         if not target.is_file():
             raise OSError(f"Cannot save to {path}, which is not a regular file.")

@@ -6,6 +6,7 @@ The header's metadata holds "arrayflows" (the version), "structure" (JSON) and
 
 import hashlib
 import json
+import os
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -36,25 +37,31 @@ def pack(structure: Any, arrays: dict[str, np.ndarray]) -> bytes:
 
 
 def unpack(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
-    """Undo `pack`. The arrays are read only once the header is known to be ours."""
-    prefix = file.read(8)
+    """Undo `pack`. The arrays are read only once the header is known to fit them."""
+    length, prefix = os.fstat(file.fileno()).st_size, file.read(8)
     size = _header_size(prefix)
     if size > MAX_HEADER_BYTES:
         raise ValueError(
             f"{_FOREIGN} It claims a header of {size:,} bytes, "
             f"and the limit is {MAX_HEADER_BYTES:,}."
         )
-    header = file.read(size)
-    if len(prefix) < 8 or len(header) < size:
+    if length < 8 + size:
         raise ValueError("it is truncated: it ends inside its header.")
-    structure, checksum = _read_metadata(header)
-    body = file.read()
+    header = file.read(size)
+    structure, checksum, claimed = _read_header(header)
+    if claimed != (held := length - 8 - size):
+        raise ValueError(
+            f"it is {'truncated' if held < claimed else 'too long'}: it has {held:,} "
+            f"bytes of arrays, and its header claims {claimed:,}."
+        )
+    file.seek(0)
+    data = file.read(length)
     digest = hashlib.sha256(prefix + header.replace(_entry(checksum), _entry(_BLANK)))
-    digest.update(body)
+    digest.update(memoryview(data)[8 + size :])
     if digest.hexdigest() != checksum:
-        raise ValueError("its checksum is wrong, so it was truncated or altered.")
+        raise ValueError("its checksum is wrong, so it was altered.")
     try:
-        return json.loads(structure), safetensors.numpy.load(prefix + header + body)
+        return json.loads(structure), safetensors.numpy.load(data)
     except RecursionError:
         raise ValueError("its structure is nested too deeply.") from None
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
@@ -70,12 +77,14 @@ def _entry(checksum: str) -> bytes:
     return f'"sha256":"{checksum}"'.encode()
 
 
-def _read_metadata(header: bytes) -> tuple[str, str]:
-    """Check the version, which decides what the rest means, and return the rest."""
+def _read_header(header: bytes) -> tuple[str, str, int]:
+    """Check the version. Return the structure, the checksum and the arrays' size."""
     try:
-        metadata = json.loads(header)["__metadata__"]
+        entries = {**json.loads(header)}
+        metadata = entries.pop("__metadata__")
         version = int(str(metadata["arrayflows"]))
-    except (KeyError, RecursionError, TypeError, ValueError):
+        ends = [int(entry["data_offsets"][1]) for entry in entries.values()]
+    except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
         raise ValueError(_FOREIGN) from None
     if version > VERSION:
         raise ValueError(
@@ -85,4 +94,4 @@ def _read_metadata(header: bytes) -> tuple[str, str]:
     structure, checksum = metadata.get("structure"), metadata.get("sha256")
     if version < 1 or not (isinstance(structure, str) and isinstance(checksum, str)):
         raise ValueError(_FOREIGN)
-    return structure, checksum
+    return structure, checksum, max(ends, default=0)

@@ -2,10 +2,10 @@
 
 None, booleans, integers, strings and finite floats stand for themselves, and a list
 for a tuple. The rest are objects: {"float": "inf"}, {"array": name},
-{"dict": [[key, value], ...]} and {"class": name, "fields": {name: value, ...}}.
+{"dict": [[key, value], ...]}, {"class": name, "fields": {name: value, ...}}, and the
+same with "tuple" for "class" in the case of a named tuple.
 """
 
-import dataclasses
 import math
 import reprlib
 from contextlib import suppress
@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from arrayflows.backend import Array, backend_of, is_array
+from arrayflows.backend import Array, Backend, backend_of, is_array
 from arrayflows.backend.transfer import dtype_name
-from arrayflows.tree import PLAIN, Module, assemble, children, class_name, classes
+from arrayflows.io import schema
+from arrayflows.tree import PLAIN, Module, children, class_name
 
 MAX_DEPTH = 100
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
@@ -32,14 +33,23 @@ def encode(module: Module) -> tuple[Any, Arrays]:
     return _encode(module, (), arrays), arrays
 
 
-def decode(structure: Any, arrays: Arrays) -> Module:
-    """Undo `encode`, using up `arrays`. No constructor is run."""
+def decode(
+    structure: Any, arrays: Arrays, backend: Backend, device: Any, dtype: Any
+) -> Module:
+    """Undo `encode`, using up `arrays`, and move the module. No constructor is run."""
+    for name, x in arrays.items():
+        if x.dtype.name not in _DTYPES:
+            raise ValueError(f"its array {name!r:.200} has the type {x.dtype.name}.")
     module = _decode(structure, (), arrays)
     if not isinstance(module, Module):
-        raise ValueError(f"it holds {reprlib.repr(module)}, not a module.")
+        raise ValueError(f"it holds a {type(module).__name__}, not a module.")
     if arrays:
         raise ValueError(f"its arrays {reprlib.repr([*arrays])} belong to no field.")
-    return module
+    try:
+        return module.to(backend, device=device, dtype=dtype)
+    except (AttributeError, LookupError, NotImplementedError, TypeError) as error:
+        # A module may read its own fields to say whether it can be narrowed.
+        raise ValueError(f"its fields do not fit together: {error}") from error
 
 
 def _dotted(path: Keys) -> str:
@@ -59,13 +69,15 @@ def _encode(node: Any, path: Keys, arrays: Arrays) -> Any:
     if is_array(node):
         return {"array": _store(node, _dotted(path), arrays)}
     if type(node) is tuple:
-        if children(node) is None:  # static, so its NumPy floats are not parameters
-            node = [x.item() if isinstance(x, np.generic) else x for x in node]
-        return [part(index, item) for index, item in enumerate(node)]
+        return [part(index, item) for index, item in enumerate(_items(node))]
+    if schema.is_named_tuple(type(node)):
+        pairs = zip(node._fields, _items(node), strict=True)
+        fields = {name: part(name, item) for name, item in pairs}
+        return {"tuple": class_name(type(node)), "fields": fields}
     if type(node) is dict:
         return {"dict": [[part(key, _key(key)), part(key, node[key])] for key in node]}
     if isinstance(node, Module):
-        if unset := _fields(type(node)).keys() - vars(node).keys():
+        if unset := schema.fields_of(type(node)).keys() - vars(node).keys():
             raise TypeError(
                 f"Cannot save {type(node).__name__}: it never set {sorted(unset)}."
             )
@@ -81,6 +93,11 @@ def _encode(node: Any, path: Keys, arrays: Arrays) -> Any:
         f"Cannot save the field {_dotted(path)!r}, which holds a "
         f"{type(node).__name__}: a file holds data, never code. {advice}"
     )
+
+
+def _items(node: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The NumPy floats of a static tuple are not parameters, and must not become so."""
+    return _key(tuple(node)) if children(node) is None else node
 
 
 def _key(key: Any) -> Any:
@@ -103,13 +120,12 @@ def _store(x: Array, name: str, arrays: Arrays) -> str:
     return name
 
 
-def _fields(cls: Any) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name: field for field in dataclasses.fields(cls)}
-
-
 def _decode(node: Any, path: Keys, arrays: Arrays) -> Any:
     def part(key: Any, item: Any) -> Any:
         return _decode(item, (*path, key), arrays)
+
+    def parts(fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: part(key, item) for key, item in fields.items()}
 
     if len(path) > MAX_DEPTH:
         raise ValueError(f"its structure is nested more than {MAX_DEPTH} deep.")
@@ -130,34 +146,8 @@ def _decode(node: Any, path: Keys, arrays: Arrays) -> Any:
             with suppress(TypeError, ValueError):  # not pairs, or not hashable
                 return dict(items)
         case {"class": str(name), "fields": dict(fields)}:
-            return _module(name, {key: part(key, item) for key, item in fields.items()})
-    raise ValueError(f"its field {_dotted(path)!r} is malformed: {reprlib.repr(node)}")
-
-
-def _module(name: str, contents: dict[str, Any]) -> Module:
-    if name not in classes:
-        advice = (
-            "Import the module that defines it, then load again."
-            if "." in name
-            else "Upgrade arrayflows, or import the part of it that defines the class."
-        )
-        raise ValueError(f"it needs the unknown class {name[:200]!r}. {advice}")
-    fields = _fields(classes[name])
-    if unknown := contents.keys() - fields.keys():
-        raise ValueError(
-            f"its {name} has the fields {reprlib.repr(sorted(unknown))}, "
-            f"but that class has only {[*fields]}."
-        )
-    module = assemble(classes[name], contents)
-    for key, field in fields.items():
-        if key in contents:
-            continue
-        if field.default is not dataclasses.MISSING:
-            setattr(module, key, field.default)
-        elif field.default_factory is not dataclasses.MISSING:
-            setattr(module, key, field.default_factory())
-        else:
-            raise ValueError(
-                f"its {name} lacks the field {key!r}, which has no default."
-            )
-    return module
+            return schema.build_module(name, parts(fields))
+        case {"tuple": str(name), "fields": dict(fields)}:
+            return schema.build_named_tuple(name, parts(fields))
+    where = f"{_dotted(path)!r:.200}"
+    raise ValueError(f"its field {where} is malformed: {reprlib.repr(node):.200}")

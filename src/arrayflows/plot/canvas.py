@@ -35,6 +35,11 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (4.2, 3.0)) -> Axes
     return ax
 
 
+def round_ticks(most: int | str, **options: Any) -> Any:
+    """A locator of ticks at multiples of 1, 2 or 5, for one axis."""
+    return pyplot().MaxNLocator(most, steps=[1, 2, 5, 10], **options)
+
+
 def numbers(x: Any, name: str) -> np.ndarray:
     """Any backend's array, or a data frame, in NumPy's double precision."""
     return to_host(as_array(x, name)).astype(np.float64)

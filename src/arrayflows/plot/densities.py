@@ -8,7 +8,7 @@ import numpy as np
 
 from arrayflows import checks
 from arrayflows.distributions.base import Distribution, check_distribution
-from arrayflows.frames import read_table
+from arrayflows.frames import one_context
 from arrayflows.plot.canvas import (
     Axes,
     axes_or_new,
@@ -17,7 +17,6 @@ from arrayflows.plot.canvas import (
     extent,
     numbers,
 )
-from arrayflows.training.variational_target import one_context
 
 DRAWS = 10_000
 
@@ -53,22 +52,17 @@ def density(
             f"flow must be a distribution of one or two numbers, but its draws have "
             f"shape {shape}. plot.corner shows more."
         )
-    if context is not None:
-        known = getattr(flow, "context_columns", None)
-        context = one_context(read_table(context, "context", known))
-    names = getattr(flow, "columns", None) if names is None else names
+    context = one_context(flow, context)
+    names = flow.columns if names is None else names
     titles = ["$x$"] if names is None and count == 1 else checked_names(names, count)
     if limits is None:
         draws = numbers(flow.sample(DRAWS, context, rng=0), "The flow's draws")
         limits = [extent(x) for x in draws.reshape(DRAWS, count).T]
-    ends, size = (
-        checked_limits(limits, count),
-        checks.count(resolution, "resolution", 2),
-    )
+    ends = checked_limits(limits, count)
+    size = checks.count(resolution, "resolution", 2)
 
-    centres = [
-        low + (high - low) * (np.arange(size) + 0.5) / size for low, high in ends
-    ]
+    shares = (np.arange(size) + 0.5) / size
+    centres = [low + (high - low) * shares for low, high in ends]
     points = np.stack(np.meshgrid(*centres), axis=-1).reshape(-1, *shape)
     log_density = numbers(flow.log_prob(points, context), "The density")
     heights = np.exp(log_density.reshape(len(points), -1).sum(axis=1))
@@ -83,9 +77,8 @@ def density(
         return ax
     own, ax = ax is None, axes_or_new(ax, (4.2, 3.3))
     defaults = {"cmap": "Blues", "aspect": "auto", "origin": "lower"}
-    image = ax.imshow(
-        heights.reshape(size, size), extent=ends.ravel(), **defaults | style
-    )
+    heights = heights.reshape(size, size)
+    image = ax.imshow(heights, extent=ends.ravel(), **defaults | style)
     ax.set(xlabel=titles[0], ylabel=titles[1])
     if own:  # on a user's axes, a bar would take room from their layout
         ax.figure.colorbar(image, label="Density").outline.set_visible(False)

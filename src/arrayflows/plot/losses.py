@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arrayflows.plot.canvas import GREY, Axes, axes_or_new, pyplot
+from arrayflows.plot.canvas import GREY, Axes, axes_or_new, round_ticks
 from arrayflows.training.history import History
 from arrayflows.training.variational import VariationalHistory
 
@@ -36,8 +36,6 @@ def history(history: History | VariationalHistory, *, ax: Axes | None = None) ->
             ax.axvline(history.best_epoch, label="Weights kept", **guide)
         ax.set_ylabel("Negative log-likelihood (nats)")
     ax.set_xlabel("Epoch")
-    ax.xaxis.set_major_locator(
-        pyplot().MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10])
-    )
+    ax.xaxis.set_major_locator(round_ticks("auto", integer=True))
     ax.legend(frameon=False)
     return ax

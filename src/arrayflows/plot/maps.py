@@ -6,8 +6,8 @@ import numpy as np
 
 from arrayflows import checks
 from arrayflows.bijections.base import Bijection
+from arrayflows.frames import one_context
 from arrayflows.plot.canvas import Axes, axes_or_new, checked_limits, numbers
-from arrayflows.training.variational_target import one_context
 
 POINTS = 400
 REACH = 3.0
@@ -49,7 +49,7 @@ def bijection(
             f"{type(bijection).__name__} cannot be drawn with features={features}: "
             f"of 1 and 2, it takes {allowed or 'neither'}."
         )
-    count, context = features or allowed[0], one_context(context)
+    count, context = features or allowed[0], one_context(bijection, context)
     ends = checked_limits((-REACH, REACH) if limits is None else limits, count)
     lines = checks.count(lines, "lines", 2)
 
@@ -73,6 +73,7 @@ def bijection(
         paths = np.pad(forward(grid), [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
         width = {} if {"lw", "linewidth"} & set(style) else {"lw": 0.6}
         ax.plot(*paths.reshape(-1, 2).T, **width, **style)
+        style.pop("label", None)  # the two families share one entry of a legend
     ax.set(xlabel="$f(z)_0$", ylabel="$f(z)_1$")
     return ax
 

@@ -18,6 +18,7 @@ from arrayflows.plot.canvas import (
     mass_levels,
     numbers,
     pyplot,
+    round_ticks,
 )
 
 DRAWS = 100_000
@@ -58,7 +59,7 @@ def corner(
     >>> af.plot.corner(x, af.NSF(3), names=["a", "b", "c"]).shape
     (3, 3)
     """
-    plt, bins = pyplot(), checks.count(bins, "bins")
+    bins = checks.count(bins, "bins")
     tables, known = _tables(data, samples)
     titles = checked_names(known if names is None else names, tables[0].shape[1])
     shown = _positions(columns, titles, known)
@@ -79,16 +80,12 @@ def corner(
         else:
             _pairs(ax, [x[:, pair] for x in tables], ranges[pair])
             ax.set_ylim(ranges[row])
-            ax.yaxis.set_major_locator(
-                plt.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3)
-            )
+            ax.yaxis.set_major_locator(round_ticks(4, min_n_ticks=3))
             ax.tick_params(labelleft=column == 0)
             ax.set_ylabel("" if column else titles[shown[row]])
         last = row == len(shown) - 1
         ax.set_xlim(ranges[column])
-        ax.xaxis.set_major_locator(
-            plt.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3)
-        )
+        ax.xaxis.set_major_locator(round_ticks(4, min_n_ticks=3))
         ax.tick_params(labelbottom=last, labelsize="small")
         ax.set_xlabel(titles[shown[column]] if last else "")
         ax.xaxis.get_offset_text().set(visible=last, size="small")
@@ -108,7 +105,7 @@ def _tables(data: Any, samples: Any) -> tuple[list[np.ndarray], Names]:
             raise ValueError(
                 "samples is a conditional flow; pass flow.sample(n, context) instead."
             )
-        known = getattr(samples, "columns", None) or names_of(data)
+        known = samples.columns or names_of(data)
         samples = samples.sample(DRAWS, rng=0)
     else:
         known = names_of(data) or names_of(samples)
@@ -135,9 +132,8 @@ def _finite(x: np.ndarray, name: str) -> np.ndarray:
 
 def _positions(columns: Any, titles: list[str], known: Names) -> list[int]:
     every = range(len(titles))
-    places = {
-        key: i for keys in (every, titles, known or ()) for i, key in enumerate(keys)
-    }
+    spellings = every, titles, known or ()
+    places = {key: index for keys in spellings for index, key in enumerate(keys)}
     columns = list(every if columns is None else columns)
     if unknown := [key for key in columns if key not in places]:
         raise ValueError(

@@ -38,9 +38,8 @@ def images(
             f"1 or 3 channels, but has shape {x.shape}."
         )
     count, height, width = x.shape[:3]
-    columns = (
-        math.ceil(count**0.5) if columns is None else checks.count(columns, "columns")
-    )
+    square = math.ceil(count**0.5)
+    columns = square if columns is None else checks.count(columns, "columns")
     if limits is None:
         limits = 0, 255 if (x > BRIGHTEST_UNIT).any() else 1
     ((black, white),) = checked_limits(limits, 1)

@@ -14,7 +14,7 @@ from arrayflows.backend.transfer import transfer
 from arrayflows.distributions.base import Distribution
 from arrayflows.placement import home_of
 from arrayflows.training.batches import Source
-from arrayflows.training.rows import workplace
+from arrayflows.training.rows import Rows, to_host, workplace
 from arrayflows.tree import flatten, substitute, walk
 
 D = TypeVar("D", bound=Distribution)
@@ -43,26 +43,24 @@ class _Probe:
 
 def calibrate(flow: D, source: Source, group: Group) -> D:
     """Set every layer that asks for it, each after those that the data meets first."""
-    paths = {
-        path for path, node in walk(flow) if getattr(node, "needs_calibration", False)
-    }
+    paths = {path for path, node in walk(flow) if _needs_calibration(node)}
     if not paths:
         return flow
     # One pass is not worth compiling, and NumPy is the quickest to make it as written.
     home = home_of(flow)
     backend, device = home if flatten(flow).structure.opaque else workplace(*home)
-    probes: dict[str, _Probe] = {}
-    probed = substitute(
-        flow.to(backend, device=device),
-        lambda path, node: (
-            probes.setdefault(path, _Probe(node, group)) if path in paths else node
-        ),
-    )
-    x, context, _ = next(source.epoch(0))
-    inputs = [v if v is None else transfer(v, backend, device) for v in (x, context)]
-    backend.call(probed.log_density, *inputs)
+    moved = flow.to(backend, device=device)
+    probes = {path: _Probe(node, group) for path, node in walk(moved) if path in paths}
+    batch = Rows(*next(source.epoch(0))).map(lambda x: transfer(x, backend, device))
+    # A batch is filled up with copies of one row, which have no weight.
+    x, context, _ = batch.take(np.flatnonzero(to_host(batch.weights)))
+    backend.call(substitute(moved, probes.get).log_density, x, context)
     layers = {
         path: probe.layer.to(home.backend, device=home.device)
         for path, probe in probes.items()
     }
-    return substitute(flow, lambda path, node: layers.get(path, node))
+    return substitute(flow, layers.get)
+
+
+def _needs_calibration(node: Any) -> bool:
+    return getattr(node, "needs_calibration", False)

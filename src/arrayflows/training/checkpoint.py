@@ -38,9 +38,8 @@ def digest(items: Iterable[Any]) -> str:
     """Sum up arrays and plain values in 64 characters, alike in every process."""
     hasher = hashlib.sha256()
     for item in items:
-        hasher.update(
-            to_host(item).tobytes() if is_array(item) else repr(item).encode()
-        )
+        data = to_host(item).tobytes() if is_array(item) else repr(item).encode()
+        hasher.update(data)
     return hasher.hexdigest()
 
 
@@ -48,9 +47,8 @@ def flow_digest(flow: Module) -> str:
     """Tell a flow from any other. Its functions are known only by name."""
 
     def described(node: Any) -> Any:
-        if children(node) is None and (
-            is_array(node) or isinstance(node, (*PLAIN, tuple))
-        ):
+        static = isinstance(node, (*PLAIN, tuple)) and children(node) is None
+        if static or is_array(node):
             return node
         return getattr(node, "__qualname__", type(node).__qualname__)
 
@@ -90,10 +88,8 @@ class Keeper:
         return run
 
     def _read(self) -> Run:
-        saved, advice = (
-            load(self._path, backend="numpy"),
-            "Delete it, or choose another path.",
-        )
+        saved = load(self._path, backend="numpy")
+        advice = "Delete it, or choose another path."
         if not isinstance(saved, Checkpoint):
             raise ValueError(
                 f"{self._path} holds a {type(saved).__name__}, not a checkpoint. "
@@ -123,9 +119,7 @@ class Keeper:
         state = dict(zip(State._fields, map(fetch, run.state.arrays), strict=False))
         began = time.monotonic()  # the wait for the device was not spent on writing
         history, best = run.history._asdict(), fetch(run.best)
-        save(
-            Checkpoint(self._origin, state, history, best, run.lowest, run.pending),
-            self._path,
-        )
+        kept = Checkpoint(self._origin, state, history, best, run.lowest, run.pending)
+        save(kept, self._path)
         self._due = began + (time.monotonic() - began) / WRITING_SHARE
         self._written = bool(run.history.train)

@@ -58,10 +58,15 @@ class Data:
             if rows.length:
                 xp = ops.namespace(rows.x)
                 count += rows.length
-                weight += rows.length if rows.weights is None else rows.weights.sum()
+                weight += _total_weight(rows)
                 low = np.minimum(low, to_host(xp.min(rows.x, axis=0)))
                 high = np.maximum(high, to_host(xp.max(rows.x, axis=0)))
-        return Summary(count, float(weight), low, high)
+        if weight == math.inf:
+            raise ValueError(
+                f"{self.form.prefix}weights must have a finite sum. Divide them by the "
+                "largest: their scale does not matter."
+            )
+        return Summary(count, weight, low, high)
 
     def blocks(self) -> Iterator[Rows]:
         """Yield all rows on the host, a bounded number at a time."""
@@ -74,10 +79,8 @@ class Data:
         """Set aside a fraction of the rows. Returns the rest, and those."""
         if (rows := self.whole) is not None:
             order = np.random.default_rng(seed).permutation(rows.length)
-            held, kept = np.split(order, [int(fraction * rows.length)])
-            return Data.of(self.form, rows.take(kept)), Data.of(
-                self.form, rows.take(held)
-            )
+            held, kept = map(rows.take, np.split(order, [int(fraction * rows.length)]))
+            return Data.of(self.form, kept), Data.of(self.form, held)
 
         # A row's own values pick its side, which needs no memory and no fixed order.
         def side(held: bool, rng: np.random.Generator | None) -> Iterator[Rows]:
@@ -100,6 +103,11 @@ class Data:
                 hashes = _mix(hashes + places)
             total, count = total + int(hashes.sum()), count + rows.length
         return total % 2**64
+
+
+@np.errstate(over="ignore")
+def _total_weight(rows: Rows) -> float:
+    return float(rows.length if rows.weights is None else rows.weights.sum())
 
 
 def block_rows(rows: Rows) -> int:

@@ -1,11 +1,11 @@
 """Flows that know their columns by name."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from arrayflows.bijections.base import Bijection
 from arrayflows.distributions.base import Distribution
 from arrayflows.distributions.transformed import Transformed
-from arrayflows.frames import Names
+from arrayflows.frames import Names, with_fitted_names
 from arrayflows.tree import assemble, substitute
 
 D = TypeVar("D", bound=Distribution)
@@ -30,16 +30,26 @@ class Named(Transformed):
 
 
 def with_names(flow: D, columns: Names, context_columns: Names) -> D:
-    """Name a flow, or the flows within a mixture or the like. Others have no place."""
-    names = {"columns": columns, "context_columns": context_columns}
+    """Name a flow and its bijection, or the flows within a mixture or the like."""
+    names = columns, context_columns
 
-    def named(_: str, node: object) -> object:
-        if isinstance(node, Named):
-            return assemble(type(node), vars(node) | names)
-        if type(node) is Transformed and (columns or context_columns):
-            return assemble(Named, vars(node) | names)
-        return node
+    def named(_: str, node: Any) -> Any:
+        cls = Named if type(node) is Transformed and any(names) else type(node)
+        if not issubclass(cls, Named):
+            return node
+        fields = {
+            "bijection": with_fitted_names(node.bijection, *names),
+            "columns": columns,
+            "context_columns": context_columns,
+        }
+        return assemble(cls, vars(node) | fields)
 
-    if (flow.columns, flow.context_columns) == (columns, context_columns):
+    if _names(flow) == names:
         return flow
-    return substitute(flow, named)
+    flow = substitute(with_fitted_names(flow, None, None), named)
+    # A distribution that holds no flow has no fields for them.
+    return flow if _names(flow) == names else with_fitted_names(flow, *names)
+
+
+def _names(flow: Distribution) -> tuple[Names, Names]:
+    return flow.columns, flow.context_columns

@@ -66,6 +66,5 @@ class Run(NamedTuple):
         if held_out is not None and not held_out < self.lowest:
             return Run(state, history, self.best, self.lowest)
         history = history._replace(best_epoch=len(history.train))
-        return Run(
-            state, history, state.offered, math.inf if held_out is None else held_out
-        )
+        lowest = math.inf if held_out is None else held_out
+        return Run(state, history, state.offered, lowest)

@@ -10,7 +10,9 @@ import numpy as np
 from arrayflows.backend import backend_of, is_array
 from arrayflows.backend.group import Group
 from arrayflows.distributions.base import Distribution, refuse_lost_names
+from arrayflows.distributions.scalar import Uniform
 from arrayflows.frames import names_of, read_table
+from arrayflows.params import freeze_fields, parameters
 from arrayflows.placement import adapt, holdings, home_of, working_dtype
 from arrayflows.training.data import Data, as_rows, first_batch, open_data
 from arrayflows.training.recipe import Recipe
@@ -42,7 +44,13 @@ def meet(flow: D, given: Rows) -> tuple[D, Form]:
         dtype = working_dtype(flow, read_table(first.x, "x", columns), backend)
         flow = adapt(flow, backend, device, dtype)
     form = Form(shape, flow.context_size, dtype, columns, context_columns, flow.support)
-    return flow, form
+    return _with_fixed_ends(flow), form
+
+
+def _with_fixed_ends(flow: D) -> D:
+    """The gradient only ever narrows a `Uniform`, until the data lies outside it."""
+    fixed = freeze_fields(flow, Uniform, "a", "b")
+    return fixed if fixed is flow or parameters(fixed) else flow
 
 
 def train_and_held_out(
@@ -66,9 +74,8 @@ def train_and_held_out(
         if validation:
             train, held = train.split(float(validation), seed)
     elif validation is not None:
-        rows = (
-            as_rows(validation) if isinstance(validation, tuple) else Rows(validation)
-        )
+        several = isinstance(validation, tuple)
+        rows = as_rows(validation) if several else Rows(validation)
         held = open_data(rows, replace(form, prefix="validation "))
     count = train.summary.rows
     if not count:

@@ -99,9 +99,8 @@ class Form:
     def _array(self, given: Any, name: str, columns: Names = None) -> Array:
         x = read_table(given, self.prefix + name, columns)
         backend = backend_of(x)
-        return transfer(
-            backend.stop_gradient(x), *workplace(backend, backend.device_of(x))
-        )
+        place = workplace(backend, backend.device_of(x))
+        return transfer(backend.stop_gradient(x), *place)
 
     def _context(self, given: Any) -> Array | None:
         size = self.context_size
@@ -172,9 +171,8 @@ class Form:
                 x = np.ascontiguousarray(given, self.dtype)
         else:
             x = transfer(given, backend_of(given), dtype=self.dtype)
-        rule = (
-            "finite" if dtype_name(given) == self.dtype else f"finite in {self.dtype}"
-        )
+        cast = dtype_name(given) != self.dtype
+        rule = f"finite in {self.dtype}" if cast else "finite"
         self._require(ops.namespace(x).isfinite(x), given, name, rule, start)
         return x
 

@@ -58,9 +58,8 @@ class Stopping:
             epochs = min(max(10_000 // steps, 10), 1000)
         if patience is None:
             patience = max(200 // steps, 20)
-        return Stopping(
-            checks.count(epochs, "epochs"), checks.count(patience, "patience")
-        )
+        epochs = checks.count(epochs, "epochs")
+        return Stopping(epochs, checks.count(patience, "patience"))
 
     def reason(self, history: History) -> str:
         """Why the fit is over, or nothing if it is not."""
@@ -100,10 +99,8 @@ class Alarm:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Among processes, hold back a first Ctrl-C until all can stop together."""
-        if (
-            self._group.size == 1
-            or threading.current_thread() != threading.main_thread()
-        ):
+        gets_signals = threading.current_thread() is threading.main_thread()
+        if self._group.size == 1 or not gets_signals:
             yield
             return
 
@@ -122,8 +119,8 @@ class Alarm:
 def report(history: History) -> None:
     """Raise if a fit has nothing to show, and warn of anything else amiss."""
     advice = (
-        "Lower learning_rate, standardise the data, and check that the flow's "
-        "support holds every row."
+        "Lower learning_rate, and check that what the flow is fitted to has a scale "
+        "near one and lies within its support."
     )
     warn = partial(warnings.warn, category=RuntimeWarning, stacklevel=4)
     kept = f"Returning the weights of epoch {history.best_epoch}."

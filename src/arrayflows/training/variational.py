@@ -11,7 +11,8 @@ from arrayflows.backend.transfer import transfer
 from arrayflows.context import check_context
 from arrayflows.distributions.base import Distribution, check_distribution
 from arrayflows.distributions.mixture import Mixture
-from arrayflows.params import Const, parameters, with_parameters
+from arrayflows.frames import one_context
+from arrayflows.params import freeze_fields, parameters, with_parameters
 from arrayflows.placement import adapt, holdings, home_of
 from arrayflows.training.loop import Loop
 from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
@@ -21,9 +22,7 @@ from arrayflows.training.variational_target import (
     Function,
     Target,
     estimate_evidence,
-    one_context,
 )
-from arrayflows.tree import substitute, walk
 
 D = TypeVar("D", bound=Distribution)
 
@@ -95,7 +94,7 @@ def fit_variational(
     steps, seed = checks.count(steps, "steps"), checks.count(seed, "seed", 0)
     batch_size = checks.count(batch_size, "batch_size")
     draws, max_norm = checks.count(draws, "draws", 2), positive(max_norm, "max_norm")
-    rate, context = schedule(learning_rate, steps), one_context(context)
+    rate, context = schedule(learning_rate, steps), one_context(flow, context)
 
     backend, device = home_of(flow)
     dtype = flow.fixed_dtype or holdings(flow).dtype
@@ -104,16 +103,15 @@ def fit_variational(
         flow = adapt(flow, backend, device, None if flow.fixed_dtype else dtype)
         if context is not None:
             context = transfer(context, backend, device, dtype)
-        noise = Noise(
-            flow, check_context(flow, context), dtype, batch_size, steps, seed
-        )
-        stepper = VariationalStepper(_with_fixed_mixing(flow), target, max_norm)
+        context = check_context(flow, context)
+        noise = Noise(flow, context, dtype, batch_size, steps, seed)
+        # Draws carry no gradient to a mixture's weights, so Adam would follow noise.
+        start = freeze_fields(flow, Mixture, "relative_weights")
+        stepper = VariationalStepper(start, target, max_norm)
         target.check(stepper.draw(stepper.start(), *next(noise.epoch(0))))
 
-        alarm, epochs = (
-            Alarm(time_limit, started, stepper.group),
-            math.ceil(steps / noise.steps),
-        )
+        alarm = Alarm(time_limit, started, stepper.group)
+        epochs = math.ceil(steps / noise.steps)
         rate = rate if callable(learning_rate) else alarm.cooled(rate)
         loop = Loop(stepper, noise, None, rate, Stopping(epochs, epochs), alarm, None)
         fitted, record = loop.train(progress)
@@ -133,16 +131,3 @@ def fit_variational(
         skipped=record.skipped,
         stopped=record.stopped,
     )
-
-
-def _with_fixed_mixing(flow: D) -> D:
-    """Freeze the weights of every mixture, where Adam would follow pure noise."""
-    mixing = {
-        inner
-        for path, node in walk(flow)
-        if isinstance(node, Mixture)
-        for inner, _ in walk(
-            vars(node)["relative_weights"], path=f"{path}.relative_weights".lstrip(".")
-        )
-    } & set(parameters(flow))
-    return substitute(flow, lambda path, node: Const(node) if path in mixing else node)

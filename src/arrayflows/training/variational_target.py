@@ -11,7 +11,7 @@ import numpy as np
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of, is_array
 from arrayflows.distributions.base import Distribution, check_distribution
-from arrayflows.placement import as_array
+from arrayflows.frames import one_context
 from arrayflows.training.rows import to_host
 
 Function: TypeAlias = Callable[[Array], Array]
@@ -149,28 +149,15 @@ def estimate_evidence(
     check_distribution(flow, "flow")
     target, draws = Target(log_density), checks.count(draws, "draws", 2)
     size, seed = checks.count(batch_size, "batch_size"), checks.count(seed, "seed", 0)
-    x, log_q = flow.sample_and_log_prob(draws, one_context(context), rng=seed)
+    x, log_q = flow.sample_and_log_prob(draws, one_context(flow, context), rng=seed)
     log_q = to_host(log_q).astype(np.float64).reshape(draws, -1).sum(axis=1)
-    parts = backend_of(x).split(
-        x, (*[size] * ((draws - 1) // size), (draws - 1) % size + 1)
-    )
+    sizes = [min(size, draws - start) for start in range(0, draws, size)]
+    parts = backend_of(x).split(x, tuple(sizes))
     log_p = np.concatenate([to_host(target.values(part)) for part in parts])
     evidence = _summarise(log_p - log_q)
     if doubt := _doubt(evidence):
         warnings.warn(doubt, RuntimeWarning, stacklevel=2)
     return evidence
-
-
-def one_context(context: Any) -> Array | None:
-    """A context as a vector. An integral is for one context, so many are refused."""
-    if context is None:
-        return None
-    context = as_array(context, "context")
-    if math.prod(context.shape[:-1]) != 1:
-        raise ValueError(
-            f"context must be one row, of shape (C,), not {tuple(context.shape)}."
-        )
-    return ops.reshape(context, (math.prod(context.shape),))
 
 
 def _summarise(log_weights: np.ndarray) -> Evidence:

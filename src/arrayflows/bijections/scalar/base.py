@@ -5,6 +5,7 @@ from arrayflows.backend import Array, Shape, backend_of, is_array
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.intervals import covers, plain
 from arrayflows.domains import REALS, Interval
+from arrayflows.params import joint_shape
 from arrayflows.placement import bring_together
 from arrayflows.tree import derived
 
@@ -74,15 +75,7 @@ class ScalarBijection(Bijection):
     @derived
     def batch_shape(self) -> Shape:
         """The shape that the parameters broadcast to."""
-        fields = {name: getattr(self, name) for name in self.__dict__}
-        shapes = {name: tuple(x.shape) for name, x in fields.items() if is_array(x)}
-        try:
-            return ops.broadcast_shapes((), *shapes.values())
-        except ValueError:
-            raise ValueError(
-                f"The parameters of {type(self).__name__} must broadcast together, "
-                f"but their shapes are {shapes}."
-            ) from None
+        return joint_shape(self)
 
     @property
     def reach(self) -> int:
