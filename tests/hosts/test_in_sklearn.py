@@ -1,8 +1,10 @@
 """A flow among scikit-learn's estimators."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hosted import rows
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -40,3 +42,30 @@ def test_scores_and_samples_are_in_the_units_of_the_weighted_rows():
     assert density.score([[1.7e9]]) == pytest.approx(peak, abs=0.1)
     alone = [density.score(row[None]) for row in x[:5]]
     np.testing.assert_allclose(density.score_samples(x)[:5], alone, rtol=1e-12)
+
+
+def test_bounded_and_periodic_columns_are_named_as_in_the_frame():
+    share, angle = np.random.default_rng(0).uniform(size=(2, 300))
+    frame = pd.DataFrame({"share": share, "angle": 6 * angle})
+    ends = {"bounds": {"share": (0, 1)}, "periodic": {"angle": (0, 6)}}
+    density = FlowDensity(layers=1, hidden=(4,), epochs=2, random_state=0, **ends)
+    density = clone(density).set_params(ensemble=2).fit(frame)
+    draws = density.sample(1000, random_state=0)
+    assert ((draws >= 0) & (draws <= [1, 6])).all()
+    points = pd.DataFrame({"share": [1.01, 0.5, 0.5], "angle": [3, 1e-9, 6 - 1e-9]})
+    outside, start, end = density.score_samples(points)
+    assert (outside, start) == (-np.inf, pytest.approx(end, abs=1e-4))
+    assert density.score(frame) / 300 == pytest.approx(-np.log(6), abs=0.4)
+    with pytest.raises(ValueError, match="learning_rate must be left at its default"):
+        density.set_params(learning_rate=0.1).fit(frame)
+
+
+def test_an_ensemble_averages_the_densities_of_different_flows():
+    frame = pd.DataFrame(rows(100, 2) * [1, 5], columns=["a", "b"])
+    density = FlowDensity(af.RealNVP, layers=1, hidden=(4,), epochs=2, random_state=0)
+    alone = density.set_params(validation=0).fit(frame).score_samples(frame)
+    scores = density.set_params(ensemble=2).fit(frame).score_samples(frame)
+    first, second = [x.log_prob(frame[["b", "a"]]) for x in density.flow_.components]
+    np.testing.assert_array_equal(first, alone)
+    assert (first != second).all()
+    np.testing.assert_allclose(scores, np.logaddexp(first, second) - np.log(2))

@@ -1,6 +1,6 @@
 """A flow as a density estimator of scikit-learn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +9,19 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from arrayflows.distributions import Distribution
+from arrayflows import checks
+from arrayflows.distributions import Distribution, Mixture
+from arrayflows.estimation import estimate_density
 from arrayflows.estimation.columns import Units
 from arrayflows.flows import NSF
 from arrayflows.params import Const
-from arrayflows.training import fit
+from arrayflows.training import History, fit
+from arrayflows.training.frames import with_names
 
 __all__ = ["FlowDensity"]
+
+# The arguments that `estimate_density` chooses for itself.
+CHOSEN = ("architecture", "batch_size", "learning_rate", "validation")
 
 
 class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
@@ -28,12 +34,16 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         architecture: Called as `af.NSF` is, with the next two and a seed.
         layers, hidden: The flow's size.
         epochs, batch_size, learning_rate, validation: As for `af.fit`.
+        bounds, periodic: As for `af.estimate_density`, which then makes the flow.
+            Leave `architecture`, `batch_size`, `learning_rate` and `validation` to it.
+        ensemble: With more than 1, fit that many flows and use their mixture.
         backend: Where to train. Results are always NumPy arrays.
         random_state: For the initial weights, the held-out rows and the shuffling.
 
     Attributes:
         flow_: The fitted distribution, in the data's own units.
-        history_: That of `af.fit`, whose losses are in standardised units.
+        history_: That of the first flow's `af.fit`, whose losses are in standardised
+            units. None with `bounds` or `periodic`.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> density = af.interop.sklearn.FlowDensity(layers=2, epochs=2).fit(x)
@@ -51,26 +61,46 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         batch_size: int | None = None,
         learning_rate: float | None = None,
         validation: float = 0.1,
+        bounds: Mapping[Any, Any] | None = None,
+        periodic: Mapping[Any, Any] | None = None,
+        ensemble: int = 1,
         backend: str = "numpy",
         random_state: Any = None,
     ) -> None:
         self.architecture, self.layers, self.hidden = architecture, layers, hidden
         self.epochs, self.batch_size = epochs, batch_size
         self.learning_rate, self.validation = learning_rate, validation
+        self.bounds, self.periodic, self.ensemble = bounds, periodic, ensemble
         self.backend, self.random_state = backend, random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to rows of shape `(n_samples, n_features)`. `y` is ignored."""
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        rows = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
         weights = None if sample_weight is None else np.asarray(sample_weight)
-        scaler, seed = StandardScaler(), _seed(self.random_state)
-        X = scaler.fit_transform(X, sample_weight=weights)
-        counted = len(X) if weights is None else np.count_nonzero(weights)
+        random = check_random_state(self.random_state)
+        seeds = [_seed(random) for _ in range(checks.count(self.ensemble, "ensemble"))]
+        if self.bounds or self.periodic:
+            flows = [self._estimated(rows, weights, seed) for seed in seeds]
+            self.history_ = None
+        else:
+            fits = [self._standardised(rows, weights, seed) for seed in seeds]
+            flows, self.history_ = [flow for flow, _ in fits], fits[0][1]
+        flows = [with_names(flow, names, None) for flow in flows]
+        self.flow_ = Mixture(flows) if len(flows) > 1 else flows[0]
+        return self
+
+    def _standardised(
+        self, rows: np.ndarray, weights: np.ndarray | None, seed: int
+    ) -> tuple[Distribution, History]:
+        scaler = StandardScaler()
+        standard = np.asarray(scaler.fit_transform(rows, sample_weight=weights))
+        counted = len(rows) if weights is None else np.count_nonzero(weights)
         one_row = 1.5 / counted if self.validation > 0 else -np.inf  # hold out no less
         size = {"layers": self.layers, "hidden": self.hidden}
-        flow, self.history_ = fit(
-            self.architecture(X.shape[1], **size, seed=seed, backend=self.backend),
-            np.asarray(X),
+        flow, history = fit(
+            self.architecture(rows.shape[1], **size, seed=seed, backend=self.backend),
+            standard,
             weights=weights,
             epochs=self.epochs,
             batch_size=self.batch_size,
@@ -80,15 +110,44 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
             progress=False,
         )
         units = Units(Const(scaler.mean_), Const(scaler.scale_))
-        self.flow_ = units(flow.to("numpy", dtype="float64"))
-        return self
+        return units(flow.to("numpy", dtype="float64")), history
+
+    def _estimated(
+        self, rows: np.ndarray, weights: np.ndarray | None, seed: int
+    ) -> Distribution:
+        defaults = FlowDensity()
+        for name in CHOSEN:
+            if (value := getattr(self, name)) != getattr(defaults, name):
+                raise ValueError(
+                    f"{name} must be left at its default, not {value!r}: with bounds "
+                    "or periodic, estimate_density chooses it."
+                )
+        flow = estimate_density(
+            rows,
+            weights=weights,
+            bounds=self._by_position(self.bounds),
+            periodic=self._by_position(self.periodic),
+            layers=self.layers,
+            hidden=self.hidden,
+            epochs=self.epochs,
+            backend=self.backend,
+            seed=seed,
+            progress=False,
+        )
+        return flow.to("numpy", dtype="float64")
+
+    def _by_position(self, ends: Any) -> Any:
+        if not isinstance(ends, Mapping):
+            return ends
+        names = getattr(self, "feature_names_in_", ())
+        positions = {name: position for position, name in enumerate(names)}
+        return {positions.get(key, key): pair for key, pair in ends.items()}
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-density of each row."""
         check_is_fitted(self, "flow_")
-        return self.flow_.log_prob(
-            validate_data(self, X, dtype=np.float64, reset=False)
-        )
+        rows = validate_data(self, X, dtype=np.float64, reset=False)
+        return self.flow_.log_prob(rows)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The total log-density of the rows. `y` is ignored."""
