@@ -106,5 +106,7 @@ def test_a_frozen_actnorm_is_left_alone():
 
 def test_a_constant_channel_keeps_its_scale():
     x = np.stack([np.full(64, 0.1), np.arange(64.0)], axis=1)
-    layer = af.ActNorm(2).calibrated(x, True, lambda values: values)
-    np.testing.assert_allclose(layer.scale, [1, x[:, 1].std()], rtol=1e-6)
+    flow = af.ActNorm(2)(af.Repeat(af.Normal(af.Const(0.0), af.Const(1.0)), (1, 2)))
+    options = {"epochs": 1, "validation": 0, "progress": False}
+    fitted, _ = af.fit(flow, x[:, None], learning_rate=lambda step: 0, **options)
+    np.testing.assert_allclose(fitted.bijection.scale, [1, x[:, 1].std()], rtol=1e-6)

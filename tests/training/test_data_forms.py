@@ -170,3 +170,30 @@ def test_actnorm_is_set_from_the_rows_of_a_table_smaller_than_a_batch(backend):
     layer = fit(flow, x, validation=0, learning_rate=1e-9)[0].bijection
     np.testing.assert_allclose(host(layer.shift), x.mean(axis=0), rtol=1e-5)
     np.testing.assert_allclose(host(layer.scale), x.std(axis=0), rtol=1e-5)
+
+
+def test_columns_in_any_units_fit_as_standardised_ones_do(backend):
+    x = np.sign(table() - 1)  # of two values, so none is an outlier
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    shift, scale = np.array([3e7, 0.0]), np.array([1e6, 1e-6])
+    start = small_flow(dtype="float64")
+    plain, history = fit(start, x, validation=0, epochs=5)
+    scaled, again = fit(start, shift + scale * x, validation=0, epochs=5)
+    np.testing.assert_allclose(again.train, history.train, rtol=1e-6)
+    density = host(scaled.log_prob(shift + scale * x))
+    np.testing.assert_allclose(density, host(plain.log_prob(x)), rtol=1e-6)
+    assert af.parameters(scaled).keys() == af.parameters(plain).keys()
+
+
+def test_only_a_new_flow_on_a_standard_base_gets_units():
+    def added(flow, x):
+        fitted, _ = fit(flow, x, epochs=1, batch_size=8)
+        return fitted.bijection.layers[len(flow.bijection.layers) :]
+
+    x = table(80)
+    (units,) = added(small_flow(), x + np.array([0, 100]))
+    assert (units.shift[0], units.scale[0]) == (0, 1)
+    assert units.shift[1] == pytest.approx(100 + x[:, 1].mean(), abs=0.3)
+    assert not added(small_flow(), changed(x, 5, -9999))
+    assert not added(fit(small_flow(), x, validation=0)[0], x + 100)
+    assert not added(small_flow(base=af.Normal([100.0, 100.0], 1.0)), x + 100)

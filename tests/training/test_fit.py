@@ -105,7 +105,7 @@ def test_a_non_finite_loss_never_reaches_the_weights(backend):
 
 def test_a_fit_that_cannot_go_on_says_so(backend):
     with pytest.raises(FloatingPointError, match="cannot go on: in epoch 1"):
-        fit(small_flow(), 1e30 * table())
+        fit(small_flow(base=af.Normal(1.0, 1.0)), 1e30 * table())
     with pytest.raises(FloatingPointError, match="held-out loss was never finite"):
         fit(small_flow(), table(), validation=1e30 * table())
     with pytest.warns(RuntimeWarning, match="cannot go on.*weights of epoch 3"):

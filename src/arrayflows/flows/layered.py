@@ -1,7 +1,7 @@
 """What the ready-made flows for tables share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from arrayflows.distributions.product import Repeat
 from arrayflows.distributions.scalar import Normal
 from arrayflows.flows.flow import Flow, placed
 from arrayflows.params import Const
+from arrayflows.placement import home_of
+from arrayflows.training.calibration import is_untrained
+from arrayflows.training.rows import to_host
+from arrayflows.tree import substitute
+
+# Training soon learns a mean up to this size, and a spread between these two.
+REACH, FINEST = 3.0, 0.1
 
 
 class LayeredFlow(Flow):
@@ -24,6 +31,8 @@ class LayeredFlow(Flow):
     A new flow is the identity, so it has exactly the density of its base. A subclass
     gives `layer(index, features, context, hidden=, activation=, seed=)`.
     """
+
+    bijection: Chain
 
     def __init__(
         self,
@@ -76,3 +85,23 @@ class LayeredFlow(Flow):
             )
         place = backend, device, dtype
         super().__init__(placed(base, *place), placed(Chain(steps), *place))
+
+    @property
+    def needs_units(self) -> bool:
+        """Whether it is still the standard normal distribution that it began as."""
+        base = self.base
+        if type(base) is not Normal or self.batch_shape:
+            return False
+        standard = not to_host(base.loc).any() and (to_host(base.scale) == 1).all()
+        return standard and is_untrained(self.bijection.layers[-1])
+
+    def in_units(self, mean: np.ndarray, spread: np.ndarray) -> Self:
+        """End with a fixed shift and scale, if some columns are far from standard."""
+        far = (abs(mean) > REACH) | (spread > REACH) | (spread < FINEST)
+        if not far.any():
+            return self
+        shift, scale = np.where(far, mean, 0.0), np.where(far, spread, 1.0)
+        units = Affine(Const(shift), Const(scale))
+        units = placed(units, *home_of(self), self.fixed_dtype)
+        layers = (*self.bijection.layers, units)
+        return substitute(self, {"bijection.layers": layers}.get)

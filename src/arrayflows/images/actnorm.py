@@ -1,14 +1,11 @@
 """A shift and scale for each channel, which `fit` sets from the data."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from arrayflows import checks, ops
-from arrayflows.backend import Array
+from arrayflows import checks
 from arrayflows.bijections.scalar import Affine
-from arrayflows.params import parameters, with_parameters
-from arrayflows.training.rows import to_host
+from arrayflows.params import with_parameters
+from arrayflows.training.calibration import is_untrained
 
 
 class ActNorm(Affine):
@@ -30,19 +27,11 @@ class ActNorm(Affine):
     @property
     def needs_calibration(self) -> bool:
         """Whether it is trainable, and was never changed."""
-        own = parameters(self).values()
-        return len(own) == 2 and not any(to_host(x).any() for x in own)
+        return is_untrained(self)
 
     def calibrated(
-        self, x: Array, inverse: bool, average: Callable[[np.ndarray], np.ndarray]
+        self, mean: np.ndarray, spread: np.ndarray, inverse: bool
     ) -> "ActNorm":
-        """Return the layer that standardises `x` in one direction."""
-        columns = to_host(ops.columns(x)).astype(np.float64)
-        mean = average(columns.mean(axis=1))
-        mean += average(np.mean(columns - mean[:, None], axis=1))  # what rounding lost
-        spread = np.sqrt(average(np.mean((columns - mean[:, None]) ** 2, axis=1)))
-        # A channel that is constant but for rounding keeps its scale.
-        noise = 4 * ops.namespace(x).finfo(x.dtype).eps * np.abs(mean)
-        spread = np.where(spread > noise, spread, 1.0)
+        """Return the layer that standardises such an input to one direction."""
         shift, scale = (mean, spread) if inverse else (-mean / spread, 1 / spread)
         return with_parameters(self, {"shift": shift, "scale.log": np.log(scale)})

@@ -1,7 +1,8 @@
-"""Setting layers such as ActNorm from the first batch.
+"""Setting a new flow's units, and layers such as ActNorm, from the first rows.
 
-Such a layer has a property `needs_calibration`, and a method `calibrated(x, inverse,
-average)` that returns its replacement. `average` takes a mean over the processes.
+Such a flow has a property `needs_units`, and a method `in_units(mean, spread)`. Such a
+layer has a property `needs_calibration`, and a method `calibrated(mean, spread,
+inverse)`, for the moments of its input. Both methods return a replacement.
 """
 
 from typing import Any, TypeVar
@@ -11,13 +12,62 @@ import numpy as np
 from arrayflows.backend import Array
 from arrayflows.backend.group import Group
 from arrayflows.backend.transfer import transfer
+from arrayflows.bijections import Affine, Bijection
 from arrayflows.distributions.base import Distribution
+from arrayflows.params import parameters
 from arrayflows.placement import home_of
 from arrayflows.training.batches import Source
 from arrayflows.training.rows import Rows, to_host, workplace
 from arrayflows.tree import flatten, substitute, walk
 
 D = TypeVar("D", bound=Distribution)
+
+# Units come from at least this many rows, however small the batches are.
+UNIT_ROWS = 200
+# This share of them at each end is pulled in first, so that no outlier sets a unit.
+STRAY = 0.02
+
+
+def calibrate(flow: D, source: Source, group: Group) -> D:
+    """Set whatever asks for it, each part after those that the data meets first."""
+    return _with_layers_set(_in_units(flow, source, group), source, group)
+
+
+def is_untrained(layer: Bijection) -> bool:
+    """Whether a layer is an `Affine` whose shift and scale are yet to be learned."""
+    own = parameters(layer) if isinstance(layer, Affine) else {}
+    trainable = own.keys() == {"shift", "scale.log"}
+    return trainable and not any(to_host(x).any() for x in own.values())
+
+
+def _in_units(flow: Any, source: Source, group: Group) -> Any:
+    if not getattr(flow, "needs_units", False):
+        return flow
+    x = np.sort(_first_rows(source, UNIT_ROWS).x, axis=0)
+    stray = int(STRAY * len(x))
+    return flow.in_units(*_moments(x.clip(x[stray], x[-1 - stray]), group))
+
+
+def _with_layers_set(flow: D, source: Source, group: Group) -> D:
+    paths = {path for path, node in walk(flow) if _needs_calibration(node)}
+    if not paths:
+        return flow
+    # One pass is not worth compiling, and NumPy is the quickest to make it as written.
+    home = home_of(flow)
+    backend, device = home if flatten(flow).structure.opaque else workplace(*home)
+    moved = flow.to(backend, device=device)
+    probes = {path: _Probe(node, group) for path, node in walk(moved) if path in paths}
+    x, context, _ = _first_rows(source, 1).map(lambda x: transfer(x, backend, device))
+    backend.call(substitute(moved, probes.get).log_density, x, context)
+    layers = {
+        path: probe.layer.to(home.backend, device=home.device)
+        for path, probe in probes.items()
+    }
+    return substitute(flow, layers.get)
+
+
+def _needs_calibration(node: Any) -> bool:
+    return getattr(node, "needs_calibration", False)
 
 
 class _Probe:
@@ -30,37 +80,38 @@ class _Probe:
         return getattr(self.layer, name)
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        self.layer = self.layer.calibrated(x, False, self._average)
+        self.layer = self.layer.calibrated(*_moments(x, self._group), inverse=False)
         return self.layer.push(x, context)
 
     def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        self.layer = self.layer.calibrated(y, True, self._average)
+        self.layer = self.layer.calibrated(*_moments(y, self._group), inverse=True)
         return self.layer.pull(y, context)
 
-    def _average(self, values: np.ndarray) -> np.ndarray:
-        return self._group.gather(values).mean(axis=0)
+
+def _first_rows(source: Source, least: int) -> Rows:
+    """Whole batches on the host, less the rows of no weight that fill them up."""
+    parts = []
+    for batch in source.epoch(0):
+        rows = Rows(*batch).map(to_host)
+        parts.append(rows.take(np.flatnonzero(to_host(rows.weights))))
+        if sum(part.length for part in parts) >= least:
+            break
+    return Rows.joined(parts)
 
 
-def calibrate(flow: D, source: Source, group: Group) -> D:
-    """Set every layer that asks for it, each after those that the data meets first."""
-    paths = {path for path, node in walk(flow) if _needs_calibration(node)}
-    if not paths:
-        return flow
-    # One pass is not worth compiling, and NumPy is the quickest to make it as written.
-    home = home_of(flow)
-    backend, device = home if flatten(flow).structure.opaque else workplace(*home)
-    moved = flow.to(backend, device=device)
-    probes = {path: _Probe(node, group) for path, node in walk(moved) if path in paths}
-    batch = Rows(*next(source.epoch(0))).map(lambda x: transfer(x, backend, device))
-    # A batch is filled up with copies of one row, which have no weight.
-    x, context, _ = batch.take(np.flatnonzero(to_host(batch.weights)))
-    backend.call(substitute(moved, probes.get).log_density, x, context)
-    layers = {
-        path: probe.layer.to(home.backend, device=home.device)
-        for path, probe in probes.items()
-    }
-    return substitute(flow, layers.get)
+def _moments(x: Array, group: Group) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of each entry of the last axis.
 
+    An entry that is constant but for rounding has a spread of 1.
+    """
 
-def _needs_calibration(node: Any) -> bool:
-    return getattr(node, "needs_calibration", False)
+    def average(values: np.ndarray) -> np.ndarray:
+        return group.gather(values.mean(axis=0)).mean(axis=0)
+
+    given = to_host(x)
+    rows = given.reshape(-1, given.shape[-1]).astype(np.float64)
+    mean = average(rows)
+    mean += average(rows - mean)  # what rounding lost
+    spread = np.sqrt(average((rows - mean) ** 2))
+    noise = 4 * np.finfo(given.dtype).eps * np.abs(mean)
+    return mean, np.where(spread > noise, spread, 1.0)

@@ -1,7 +1,7 @@
 """Rows of training data, and the checks that they pass before any training."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +20,12 @@ class Rows(NamedTuple):
     x: Array
     context: Array | None = None
     weights: Array | None = None
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """Rows on the host, one part after another."""
+        columns = zip(*parts, strict=True)
+        return Rows(*[None if x[0] is None else np.concatenate(x) for x in columns])
 
     @property
     def length(self) -> int:
