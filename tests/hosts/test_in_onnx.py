@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from hosted import EXPORTABLE, exportable, rows
+from scipy import special
 
 import arrayflows as af
 from arrayflows.interop.onnx import export
@@ -34,6 +35,15 @@ def test_a_bijection_stays_accurate_in_its_tails(tmp_path):
     y, log_det = session.run(["y", "log_det"], {"x": x})
     np.testing.assert_allclose(y, np.logaddexp(0, x), rtol=1e-5)
     np.testing.assert_allclose(log_det, -np.logaddexp(0, -x), rtol=1e-5, atol=1e-7)
+
+
+def test_the_normal_cdf_and_its_inverse_are_accurate_far_out(tmp_path):
+    x = np.linspace(-12, 4, 65, dtype=np.float32)[:, None]
+    p, layer = np.float32(special.ndtr(x)), af.GaussianCDF(0.0, 1.0)
+    (y,) = session_of(layer, tmp_path, x).run(["y"], {"x": x})
+    np.testing.assert_allclose(y, special.ndtr(np.float64(x)), rtol=3e-5)
+    (z,) = session_of(layer.invert(), tmp_path, p).run(["y"], {"x": p})
+    np.testing.assert_allclose(z, special.ndtri(np.float64(p)), atol=1e-5)
 
 
 def test_examples_must_be_one_batch(tmp_path):

@@ -1,5 +1,6 @@
 """Writing a flow as an ONNX file."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def export(
     write_atomically(Path(path), model.model_proto.SerializeToString())
 
 
-# ONNX lacks these operations. torch translates the first three to formulas that
+# ONNX lacks these operations. torch translates the first four to formulas that
 # overflow or cancel, and the others not at all.
 
 
@@ -62,6 +63,29 @@ def _expm1(x: Tensor) -> Tensor:
 def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
     gap = torch.where(a == b, 0.0, (a - b).abs())  # equal infinities have no gap
     return torch.maximum(a, b) + _log1p(torch.exp(-gap))
+
+
+def _erfc(x: Tensor) -> Tensor:
+    return torch.where(x > 0, _log_erfc(x.abs()).exp(), 1 - torch.erf(x))
+
+
+def _log_erfc(x: Tensor) -> Tensor:
+    """For x ≥ 0. Laplace's continued fraction serves where 1 − erf x cancels."""
+    fraction = x
+    for term in range(16, 0, -1):
+        fraction = x + term / 2 / fraction
+    tail = -x * x - torch.log(math.sqrt(math.pi) * fraction)
+    return torch.where(x < 1.5, torch.log(1 - torch.erf(x)), tail)
+
+
+def _ndtri(p: Tensor) -> Tensor:
+    """Newton's method on log erfc, which is concave, from a bound beyond the root."""
+    target = torch.log(2 * torch.minimum(p, 1 - p))
+    x = torch.sqrt(-target)
+    for _ in range(4):
+        value = _log_erfc(x)
+        x = x + (value - target) * torch.exp(value + x * x) * (math.sqrt(math.pi) / 2)
+    return math.sqrt(2) * torch.where(p < 0.5, -x, x)
 
 
 def _lgamma(x: Tensor) -> Tensor:
@@ -90,6 +114,8 @@ _REWRITES: dict[Any, Any] = {
     torch.ops.aten.log1p.default: _log1p,
     torch.ops.aten.expm1.default: _expm1,
     torch.ops.aten.logaddexp.default: _logaddexp,
+    torch.ops.aten.special_erfc.default: _erfc,
+    torch.ops.aten.special_ndtri.default: _ndtri,
     torch.ops.aten.lgamma.default: _lgamma,
     torch.ops.aten.linalg_solve_triangular.default: _solve_triangular,
 }
