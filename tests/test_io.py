@@ -250,6 +250,8 @@ def test_save_refuses_what_load_would(path):
         af.save(Box(deep), path)
     with pytest.raises(ValueError, match="Keep long sequences in arrays"):
         af.save(Box("x" * container.MAX_HEADER_BYTES), path)
+    with pytest.raises(ValueError, match="500,000 parts"):
+        af.save(Box("[" * container.MAX_BRANCHES), path)
 
 
 # Writing
@@ -391,6 +393,7 @@ def test_enormous_claims_are_refused_in_little_memory(path):
         return resealed(metadata("null") | {"x": entry}, bytes(min(size, 4)))
 
     brackets = b"[" * 10**5
+    colliding = [[n * sys.hash_info.modulus, None] for n in range(300)]
     for data, message in [
         ((2**40).to_bytes(8, "little") + b"{}", "the limit is 16,777,216"),
         (len(brackets).to_bytes(8, "little") + brackets, "header is damaged"),
@@ -401,6 +404,8 @@ def test_enormous_claims_are_refused_in_little_memory(path):
         (tensor([0, 2**63], 0), "malformed"),
         (tensor([2], 4, "BF16"), "malformed"),
         (resealed(metadata("null") | {"x": COMPLEX}, bytes(8)), "complex64|malformed"),
+        (resealed(metadata("[" + "[]," * 10**6 + "[]]")), "more than 500,000 parts"),
+        (resealed(metadata(json.dumps({"dict": colliding}))), "malformed"),
         (container.MAX_HEADER_BYTES.to_bytes(8, "little") + b"{}", "truncated"),
     ]:
         path.write_bytes(data)

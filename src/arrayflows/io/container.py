@@ -14,6 +14,8 @@ import safetensors.numpy
 
 VERSION = 1
 MAX_HEADER_BYTES = 16 * 2**20
+# Parsing makes an object of each list and dict, which takes far more than its bytes.
+MAX_BRANCHES = 500_000
 _BLANK = "0" * 64
 _FOREIGN = "it is not a file that arrayflows.save wrote, or its header is damaged."
 
@@ -28,10 +30,12 @@ def pack(structure: Any, arrays: dict[str, np.ndarray]) -> bytes:
     # safetensors reads an array's memory as if it were contiguous, without checking.
     dense = {name: np.asarray(x, order="C") for name, x in arrays.items()}
     data = safetensors.numpy.save(dense, metadata)
-    if _header_size(data) > MAX_HEADER_BYTES:
+    size = _header_size(data)
+    if size > MAX_HEADER_BYTES or _branches(data[8 : 8 + size]) > MAX_BRANCHES:
         raise ValueError(
-            f"This module's structure takes {_header_size(data):,} bytes, but a file "
-            f"allows {MAX_HEADER_BYTES:,}. Keep long sequences in arrays, not tuples."
+            f"A file allows a structure of {MAX_HEADER_BYTES:,} bytes and "
+            f"{MAX_BRANCHES:,} parts, which this module exceeds. Keep long sequences "
+            "in arrays, not tuples."
         )
     return data.replace(_entry(_BLANK), _entry(hashlib.sha256(data).hexdigest()), 1)
 
@@ -48,6 +52,8 @@ def unpack(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
     if length < 8 + size:
         raise ValueError("it is truncated: it ends inside its header.")
     header = file.read(size)
+    if _branches(header) > MAX_BRANCHES:
+        raise ValueError(f"{_FOREIGN} It has more than {MAX_BRANCHES:,} parts.")
     structure, checksum, claimed = _read_header(header)
     if claimed != (held := length - 8 - size):
         raise ValueError(
@@ -70,6 +76,10 @@ def unpack(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
 
 def _header_size(data: bytes) -> int:
     return int.from_bytes(data[:8], "little")
+
+
+def _branches(header: bytes) -> int:
+    return header.count(b"[") + header.count(b"{")
 
 
 def _entry(checksum: str) -> bytes:

@@ -8,6 +8,7 @@ same with "tuple" for "class" in the case of a named tuple.
 
 import math
 import reprlib
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -122,7 +123,7 @@ def _store(x: Array, name: str, arrays: Arrays) -> str:
 
 def _decode(node: Any, path: Keys, arrays: Arrays) -> Any:
     def part(key: Any, item: Any) -> Any:
-        return _decode(item, (*path, key), arrays)
+        return item if type(item) in PLAIN else _decode(item, (*path, key), arrays)
 
     def parts(fields: dict[str, Any]) -> dict[str, Any]:
         return {key: part(key, item) for key, item in fields.items()}
@@ -144,10 +145,16 @@ def _decode(node: Any, path: Keys, arrays: Arrays) -> Any:
                 for index, pair in enumerate(pairs)
             ]
             with suppress(TypeError, ValueError):  # not pairs, or not hashable
-                return dict(items)
+                if _hash_apart([key for key, _ in items]):
+                    return dict(items)
         case {"class": str(name), "fields": dict(fields)}:
             return schema.build_module(name, parts(fields))
         case {"tuple": str(name), "fields": dict(fields)}:
             return schema.build_named_tuple(name, parts(fields))
     where = f"{_dotted(path)!r:.200}"
     raise ValueError(f"its field {where} is malformed: {reprlib.repr(node):.200}")
+
+
+def _hash_apart(keys: list[Any]) -> bool:
+    """A dict of keys that were chosen to share a hash takes quadratic time to make."""
+    return max(Counter(map(hash, keys)).values(), default=0) <= 256
