@@ -60,7 +60,7 @@ def test_a_guide_recovers_a_known_posterior_and_never_inverts(monkeypatch):
         z = numpyro.sample("z", dist.Normal(jnp.zeros(2)).to_event(1))
         numpyro.sample("x", dist.Normal(DESIGN @ z).to_event(1), obs=OBSERVED)
 
-    monkeypatch.delattr(af.Coupling, "pull")
+    monkeypatch.setattr(af.Coupling, "pull", None)
     flow = fitted_guide(model, af.RealNVP(2, **TINY, backend="jax"), 1000)
     z = flow.to("numpy").sample(20_000, rng=0)
     np.testing.assert_allclose(z.mean(0), MEAN, atol=0.04)

@@ -27,7 +27,7 @@ def model():
 
 def test_svi_recovers_a_known_posterior_and_never_inverts(monkeypatch):
     module = as_module(af.RealNVP(2, **TINY))
-    monkeypatch.delattr(af.Coupling, "pull")
+    monkeypatch.setattr(af.Coupling, "pull", None)
 
     def guide():
         pyro.sample("z", as_distribution(pyro.module("flow", module)))

@@ -70,7 +70,7 @@ def test_a_transformed_distribution_equals_the_flow_in_one_pass(monkeypatch):
     assert (q.batch_shape, q.event_shape) == ((4,), (3,))
     x = q.rsample((2,))
     assert_close(copy.deepcopy(q).log_prob(x), flow.log_prob(x, context))
-    monkeypatch.delattr(af.Coupling, "push")
+    monkeypatch.setattr(af.Coupling, "push", None)
     assert_close(q.log_prob(x), flow.log_prob(x, context))
 
 
