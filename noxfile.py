@@ -99,7 +99,7 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def minimal(session: nox.Session) -> None:
-    """Test with no extras: NumPy without numba."""
+    """Test with no extras: NumPy without llvmlite."""
     install(session, ["conformance"], *group("test"))
     pytest(session, "--backends=numpy")
     conformance(session, "numpy")

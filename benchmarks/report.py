@@ -10,7 +10,7 @@ from pathlib import Path
 from .contenders import PEERS
 
 LIBRARIES = (
-    *("arrayflows", "numpy", "numba", "torch", "jax", "optax"),
+    *("arrayflows", "numpy", "llvmlite", "torch", "jax", "optax"),
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", *PEERS),
 )
 

@@ -12,7 +12,7 @@ from arrayflows import ops
 from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, record
 from arrayflows.backend import Array, Program, Random
-from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
+from arrayflows.backend.rows import GPU_ENTRIES, chunk_rows, map_chunks
 from arrayflows.fusion.cuda.dense import fuse_dense
 from arrayflows.fusion.cuda.elementwise import Elementwise
 from arrayflows.fusion.cuda.product import Product
@@ -105,7 +105,7 @@ class CupyBackend(TapeBackend):
     ) -> tuple[Array, ...]:
         with inputs[0].device:
             return in_one_launch(RUNTIME, program, fixed, inputs) or map_chunks(
-                self.xp, program, fixed, inputs, width, GPU_ENTRIES
+                self.xp, program, fixed, inputs, chunk_rows(width, GPU_ENTRIES)
             )
 
     def elementwise(

@@ -18,6 +18,8 @@ from arrayflows_jax.convolution import convolve
 from arrayflows_jax.random import JaxRandom
 from arrayflows_jax.rows import join_rows, map_rows
 from arrayflows_jax.tracing import is_tracing
+from arrayflows_numpy.backend import stand_in
+from arrayflows_numpy.threads import cores
 
 
 @cache
@@ -42,7 +44,6 @@ class JaxBackend(Backend):
 
     name, version = "jax", jax.__version__
     xp = jnp
-    interpreted = False
     array_types = (jax.Array, jax.core.Tracer)
 
     def asarray(self, x: Array, device: str | None = None) -> Array:
@@ -105,6 +106,12 @@ class JaxBackend(Backend):
 
     def is_traced(self, arrays: Sequence[Array]) -> bool:
         return is_tracing()
+
+    def stand_in(self) -> Backend | None:
+        return stand_in(cores)
+
+    def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
+        return jax.device_put(tuple(arrays), devices()["cpu"])
 
     def compile(self, program: Program) -> Program:
         return jax.jit(program)

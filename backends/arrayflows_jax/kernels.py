@@ -4,6 +4,7 @@ XLA's CPU compiler cannot fuse a function that has many results, such as the
 spline's gradient, and takes seconds to compile each copy of it.
 """
 
+import ctypes
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from arrayflows.fusion.layout import Layout
 from arrayflows.fusion.trace import Fused, Kernel, fuse, scalars
 from arrayflows_jax.primitive import Forms, accelerated
 from arrayflows_numpy import kernels as host
+from arrayflows_numpy import native
 
 
 class Launcher:
@@ -52,13 +54,12 @@ class Launcher:
 
             handler = compile_handler(self.kernel, shared, host.LANES)
             name = f"arrayflows_kernel_{next(_NUMBERS)}"
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler.ctypes))
-            _HANDLERS.append(handler)
+            capsule = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(handler))
+            jax.ffi.register_ffi_target(name, capsule)
             self.targets[shared] = name
         return self.targets[shared]
 
 
-_HANDLERS: list[Any] = []  # XLA may call one for as long as the process lives
 _NUMBERS = itertools.count()
 
 
@@ -87,7 +88,7 @@ def _suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
     alike = len(shapes) == 1 or jax.sharding.get_abstract_mesh().empty
     fixed = all(isinstance(size, int) and size for size in shape)
     return (
-        host.AVAILABLE
+        native.AVAILABLE
         and alike
         and fixed
         and operands[0].shape == shape

@@ -59,9 +59,7 @@ def map_rows(
         return tuple([np.asarray(x)[: len(chunk[0])] for x in program(fixed, *padded)])
 
     tables = [x if x is None else np.asarray(x) for x in inputs]
-    outputs = map_chunks(
-        _ALIGNED, on_chunk, fixed, tables, width, for_each=_in_parallel
-    )
+    outputs = map_chunks(_ALIGNED, on_chunk, fixed, tables, size, _in_parallel)
     return jax.device_put(outputs, sharding)
 
 

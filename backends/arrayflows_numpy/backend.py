@@ -1,20 +1,30 @@
 """NumPy as a backend."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from numbers import Integral
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, RecordingNamespace, record
+from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Program, Random, Shape
 from arrayflows.backend.rows import map_chunks
 from arrayflows.fusion.trace import fuse
-from arrayflows_numpy import kernels
+from arrayflows_numpy import kernels, native
+from arrayflows_numpy.chunks import THREAD_WORK, chunk_size, count_chunks, row_work
 from arrayflows_numpy.namespace import Shortcuts
-from arrayflows_numpy.threads import in_parallel
+from arrayflows_numpy.native.planned import Planned
+from arrayflows_numpy.native.replay import record_natively
+from arrayflows_numpy.threads import BLAS, cores, share
+
+# Each piece of a batch leaves a whole gradient in memory.
+MOST_PIECES = 16
 
 
 class NumpyNode(Node):
@@ -41,15 +51,16 @@ class NumpyRandom:
 
 
 class NumpyBackend(TapeBackend):
-    """Gradients from the tape, kernels from numba, and threads over chunks of rows."""
+    """Gradients from the tape, native replays and kernels, and threads over chunks of rows."""
 
     name, version = "numpy", np.__version__
     native = np
     node = NumpyNode
     xp = NumpyNode.xp
-    array_types = (np.ndarray, np.generic, NumpyNode)
+    array_types = (np.ndarray, np.generic, NumpyNode, Planned)
 
-    def __init__(self) -> None:
+    def __init__(self, most_threads: Callable[[], int] = cores) -> None:
+        self._most_threads = most_threads
         # glibc hands freed memory back to the system, to be faulted in again at every
         # step, until it has seen a block this large come and go.
         np.empty(31 << 20, np.uint8)
@@ -73,7 +84,11 @@ class NumpyBackend(TapeBackend):
             return function(*args)
 
     def compile(self, program: Program) -> Program:
-        return partial(self.call, super().compile(program))
+        if not native.AVAILABLE:
+            return partial(self.call, super().compile(program))
+        recorder = partial(record_natively, self.node)
+        layout = attrgetter("shape", "strides", "dtype")
+        return partial(self.call, replaying(program, recorder, layout))
 
     def map_rows(
         self,
@@ -82,7 +97,29 @@ class NumpyBackend(TapeBackend):
         inputs: Sequence[Array | None],
         width: int,
     ) -> tuple[Array, ...]:
-        return map_chunks(np, program, fixed, inputs, width, for_each=in_parallel)
+        rows = inputs[0].shape[0]  # type: ignore[union-attr]
+        if rows == 1:
+            return program(fixed, *inputs)
+        size = chunk_size(rows, width, row_work(fixed, width))
+        with self.alone():
+            return map_chunks(np, program, fixed, inputs, size, self.in_parallel)
+
+    def count_pieces(self, rows: int, weights: Sequence[Array], width: int) -> int:
+        work = 3 * row_work(weights, width)  # a gradient takes two more products
+        chunks = count_chunks(rows, width, work)
+        if chunks == 1:
+            return 1
+        threads = min(self._threads(), rows * work // THREAD_WORK, max(rows // 32, 2))
+        return min(threads * math.ceil(chunks / threads), rows, MOST_PIECES)
+
+    def in_parallel(self, task: Callable[[int], None], items: range) -> None:
+        share(task, items, self._threads())
+
+    def alone(self) -> AbstractContextManager[Any]:
+        return BLAS.held()
+
+    def _threads(self) -> int:
+        return min(BLAS.threads(), self._most_threads())
 
     def elementwise(
         self,
@@ -91,7 +128,7 @@ class NumpyBackend(TapeBackend):
         stacked: Sequence[bool],
         options: tuple[Any, ...],
     ) -> tuple[Array, ...]:
-        if kernels.AVAILABLE and (
+        if native.AVAILABLE and (
             fused := fuse(kernels.Launcher, function, operands, stacked, options)
         ):
             return record("fused", fused, tuple(operands))
@@ -104,6 +141,12 @@ class NumpyBackend(TapeBackend):
 
     def solve_triangular(self, matrix: Array, columns: Array, lower: bool) -> Array:
         return record("solve_triangular", _solve_triangular, (matrix, columns, lower))
+
+
+@cache
+def stand_in(most_threads: Callable[[], int]) -> NumpyBackend | None:
+    """Carry out `Backend.stand_in`, within a framework's own limit on threads."""
+    return NumpyBackend(most_threads) if native.AVAILABLE else None
 
 
 def _solve_triangular(matrix: Array, columns: Array, lower: bool) -> Array:

@@ -5,9 +5,8 @@ that has cost enough. Both do the same IEEE arithmetic in the same order, so no
 result depends on which ran.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,76 +17,89 @@ from arrayflows.backend import Array
 from arrayflows.fusion.elementary import as_arithmetic
 from arrayflows.fusion.layout import Layout
 from arrayflows.fusion.trace import Kernel, scalars
+from arrayflows_numpy.native.loops import Loop
+from arrayflows_numpy.native.plan import Plan, strides_of
+from arrayflows_numpy.native.planned import Planned
+from arrayflows_numpy.native.routine import Routine
 
-AVAILABLE = find_spec("numba") is not None
 LANES = 16
-# How many operations on elements a kernel may do uncompiled: about 0.2 s of them.
-PATIENCE = 2**27
+# How many operations on elements a kernel may do uncompiled: about 0.05 s of them.
+PATIENCE = 2**25
 CALL_COST = 2**10  # the overhead of one NumPy call, in elements
 
 
 class Launcher:
-    """A kernel as a function of NumPy arrays."""
+    """A kernel as a function of NumPy arrays, or of planned ones."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = as_arithmetic(kernel)
         self.operations, self.spent = len(history(self.kernel.outputs)), 0
-        self.plans: dict[Any, Plan] = {}
-        self.loops: dict[tuple[bool, ...], Callable[..., None]] = {}
-        self.stepwise = straight_line(
+        self.routines: dict[Any, Routine] = {}
+        self.loops: dict[tuple[bool, ...], Loop] = {}
+
+    def __call__(self, *operands: Array) -> tuple[Array, ...]:
+        if planned := [x for x in operands if type(x) is Planned]:
+            return self._plan(planned[0].plan, operands)
+        key = tuple([(x.shape, x.strides) for x in operands])
+        if routine := self.routines.get(key):
+            return routine(*operands)
+        blocks = Blocks(self.kernel, operands)
+        self.spent += self.operations * (blocks.elements + CALL_COST)
+        if self.spent <= PATIENCE or not all(x.flags.aligned for x in operands):
+            return self._run_stepwise(blocks, operands)
+        if len(self.routines) > 64:
+            self.routines.clear()
+        plan = Plan()
+        inputs = [Planned(plan, np.asarray(x)) for x in operands]
+        views = [[x.view for x in xs] for xs in (inputs, self._plan(plan, inputs))]
+        routine = self.routines[key] = Routine(plan, *views)
+        return routine(*operands)
+
+    def _plan(self, plan: Plan, operands: Sequence[Any]) -> tuple[Array, ...]:
+        from arrayflows_numpy.native.vectorise import compile_loop
+
+        operands = [Planned.of(plan, x) for x in operands]
+        blocks = Blocks(self.kernel, operands)
+        if blocks.shared not in self.loops:
+            self.loops[blocks.shared] = compile_loop(self.kernel, blocks.shared, LANES)
+        outputs = [Planned(plan, x) for x in blocks.outputs()]
+        arrays = [*blocks.loadable(blocks.inputs(operands)), *outputs]
+        strides = [stride for x in arrays for stride in strides_of(x.array)[:2]]
+        loop, sizes = self.loops[blocks.shared], outputs[0].shape[1:]
+        plan.once(loop, [x.view for x in arrays], sizes, strides)
+        return blocks.results(outputs)
+
+    @cached_property
+    def _stepwise(self) -> Callable[..., tuple[Array, ...]]:
+        return straight_line(
             [x for group in self.kernel.inputs for x in scalars(group)],
             [x for group in self.kernel.outputs for x in scalars(group)],
         )
 
-    def __call__(self, *operands: Array) -> tuple[Array, ...]:
-        key = tuple([(x.shape, x.strides) for x in operands])
-        plan = self.plans.get(key)
-        if plan is None:
-            if len(self.plans) > 64:
-                self.plans.clear()
-            plan = self.plans[key] = Plan(self.kernel, operands)
-        inputs = [x.transpose(plan.inward) for x in plan.layout.tables(np, operands)]
-        outputs = tuple([np.empty(shape, plan.dtype) for shape in plan.shapes])
-        if plan.loop or self._compile_when_due(plan):
-            plan.loop(tuple(inputs if plan.direct else plan.loadable(inputs)), outputs)
-        else:
-            self._run_stepwise(inputs, [block[..., : plan.length] for block in outputs])
-        return plan.results(outputs)
-
-    def _compile_when_due(self, plan: "Plan") -> bool:
-        self.spent += self.operations * (plan.elements + CALL_COST)
-        # The first compilation loads numba, and costs many times as much as the rest.
-        patience = PATIENCE // 16 if "numba" in sys.modules else PATIENCE
-        if self.spent <= patience or not plan.elements:
-            return False
-        if plan.shared not in self.loops:
-            from arrayflows_numpy.vectorise import compile_loop
-
-            self.loops[plan.shared] = compile_loop(self.kernel, plan.shared, LANES)
-        plan.loop = self.loops[plan.shared]
-        return True
-
-    def _run_stepwise(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def _run_stepwise(
+        self, blocks: "Blocks", operands: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        inputs, outputs = blocks.inputs(operands), blocks.outputs()
         with np.errstate(all="ignore"):
-            values = self.stepwise(*[plane for block in inputs for plane in block])
+            values = self._stepwise(*[plane for block in inputs for plane in block])
         planes = [plane for block in outputs for plane in block]
         for plane, value in zip(planes, values, strict=True):
-            plane[...] = value
+            plane[:, : blocks.length] = value
+        return blocks.results(outputs)
 
 
-class Plan:
+class Blocks:
     """How operands of given shapes and strides become (count, outer, inner) blocks.
 
     Attributes:
         length: The number of elements along the inner axis.
         shared: Whether an operand has one value for that whole axis.
-        direct: Whether a compiled loop can read every operand in place.
-        loop: That loop, once there is one.
     """
 
     def __init__(self, kernel: Kernel, operands: Sequence[Array]) -> None:
         self.layout = Layout(kernel, [x.shape for x in operands])
-        plane, tables = self.layout.plane, self.layout.tables(np, operands)
+        layouts = [x.array if type(x) is Planned else x for x in operands]
+        plane, tables = self.layout.plane, self.layout.tables(np, layouts)
         widest = max(tables, key=lambda x: (x.shape[2], x.size))
 
         def merit(axis: int) -> tuple[Any, ...]:
@@ -99,16 +111,19 @@ class Plan:
         self.inward, self.outward = (2, 1 - inner, inner), (2 - inner, 1 + inner, 0)
         self.length, self.elements = plane[inner], plane[0] * plane[1]
         self.shared = tuple([x.shape[inner] == 1 < self.length for x in tables])
-        self.direct = self.length >= LANES and all(
-            shared or x.strides[inner] == x.itemsize
-            for x, shared in zip(tables, self.shared, strict=True)
-        )
         self.dtype = np.dtype(kernel.dtype)
-        self.loop: Any = None
         self.shapes = [
             (len(scalars(group)), plane[1 - inner], max(self.length, LANES))
             for group in kernel.outputs
         ]
+
+    def inputs(self, operands: Sequence[Array]) -> list[Array]:
+        """View the operands as blocks."""
+        return [x.transpose(self.inward) for x in self.layout.tables(np, operands)]
+
+    def outputs(self) -> list[Array]:
+        """Make the blocks that a kernel fills."""
+        return [np.empty(shape, self.dtype) for shape in self.shapes]
 
     def loadable(self, blocks: Sequence[Array]) -> list[Array]:
         """Make each inner axis that is not shared contiguous, and a vector long."""
@@ -118,7 +133,7 @@ class Plan:
     def _streamed(self, block: Array) -> Array:
         if self.length >= LANES:
             return block if block.strides[2] == block.itemsize else block.copy()
-        padded = np.zeros((*block.shape[:2], LANES), self.dtype)
+        padded = np.zeros_like(block, shape=(*block.shape[:2], LANES), order="C")
         padded[..., : self.length] = block
         return padded
 

@@ -1,4 +1,4 @@
-"""Spreading chunks of rows over the cores."""
+"""Spreading tasks over the cores."""
 
 import os
 import threading
@@ -11,9 +11,6 @@ from typing import Any
 
 from arrayflows.backend.rows import in_turn
 
-_CONTROLLABLE = find_spec("threadpoolctl") is not None
-_busy = threading.Lock()
-
 
 def cores() -> int:
     """How many cores this process may run on."""
@@ -23,26 +20,8 @@ def cores() -> int:
 
 
 @cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores(), "arrayflows")
-
-
-def _reset() -> None:
-    """A forked child has none of its parent's threads."""
-    global _busy
-    _busy = threading.Lock()
-    _pool.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)
 
 
 def share(task: Callable[[int], None], items: range, threads: int) -> None:
@@ -65,23 +44,63 @@ def share(task: Callable[[int], None], items: range, threads: int) -> None:
                 helper.result()
 
 
-@contextmanager
-def all_cores() -> Iterator[bool]:
-    """Whether this caller may use them. Limits are process-wide, so only one may."""
-    lock = _busy
-    free = lock.acquire(blocking=False)
-    try:
-        yield free
-    finally:
-        if free:
-            lock.release()
+@cache
+def _libraries() -> list[Any]:
+    if find_spec("threadpoolctl") is None:
+        return []
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def in_parallel(task: Callable[[int], None], items: range) -> None:
-    """Share items among the threads that BLAS may use, and hold BLAS to one each."""
-    with all_cores() as free:
-        if not (free and _CONTROLLABLE):
-            return in_turn(task, items)
-        threads = max((library["num_threads"] for library in _blas().info()), default=1)
-        with _blas().limit(limits=1):
-            return share(task, items, threads)
+class _Blas:
+    """BLAS's limit on threads, which is the whole process's.
+
+    Its own threads gain little on a flow's small products, and spin against each other
+    on busy cores. So it is held to one, and its limit says how many of ours to use.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limits: list[int] = []
+
+    def threads(self) -> int:
+        """The limit that the user has set."""
+        with self._lock:
+            return min(self._limits if self._holders else self._read(), default=1)
+
+    def _read(self) -> list[int]:
+        return [library.get_num_threads() for library in _libraries()]
+
+    def _write(self, limits: list[int]) -> None:
+        for library, limit in zip(_libraries(), limits, strict=False):
+            library.set_num_threads(limit)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Hold it to one thread, until the last of all callers is done."""
+        with self._lock:
+            if not self._holders:
+                self._limits = self._read()
+                self._write([1] * len(self._limits))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._write(self._limits)
+
+    def forget_holders(self) -> None:
+        """For a forked child, which has none of its parent's threads."""
+        if self._holders:
+            self._write(self._limits)
+        self._lock, self._holders = threading.Lock(), 0
+
+
+BLAS = _Blas()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=BLAS.forget_holders)
+    os.register_at_fork(after_in_child=_pool.cache_clear)

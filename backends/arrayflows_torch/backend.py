@@ -15,8 +15,9 @@ from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
-from arrayflows.backend.rows import GPU_ENTRIES, map_chunks
+from arrayflows.backend.rows import GPU_ENTRIES, chunk_rows, map_chunks
 from arrayflows.fusion.cuda.runtime import Compiled
+from arrayflows_numpy.backend import stand_in
 from arrayflows_torch import kernels
 from arrayflows_torch.convolution import convolve
 from arrayflows_torch.kernels import fused_call, fused_dense, is_transformed
@@ -155,6 +156,12 @@ class TorchBackend(Backend):
             or (torch.is_grad_enabled() and any(x.requires_grad for x in arrays))
         )
 
+    def stand_in(self) -> Backend | None:
+        return stand_in(torch.get_num_threads)
+
+    def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
+        return tuple([torch.from_numpy(np.asarray(x)) for x in arrays])
+
     def compile(self, program: Program) -> Program:
         on_host = replaying(program, record_dispatch, _describe)
 
@@ -176,14 +183,13 @@ class TorchBackend(Backend):
         width: int,
     ) -> tuple[Array, ...]:
         if inputs[0].is_cpu:
-            return map_chunks(
-                torch, program, fixed, inputs, width, for_each=in_parallel
-            )
+            size = chunk_rows(width)
+            return map_chunks(torch, program, fixed, inputs, size, in_parallel)
         if inputs[0].is_cuda and kernels.HAS_CUDA:
             outputs = as_one_call(kernels.cuda.in_one_launch, program, fixed, inputs)
             if outputs:
                 return outputs
-        return map_chunks(torch, program, fixed, inputs, width, GPU_ENTRIES)
+        return map_chunks(torch, program, fixed, inputs, chunk_rows(width, GPU_ENTRIES))
 
     def elementwise(
         self,

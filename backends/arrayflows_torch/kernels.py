@@ -14,6 +14,7 @@ from arrayflows.fusion.cuda.elementwise import Elementwise
 from arrayflows.fusion.cuda.product import Product
 from arrayflows.fusion.trace import Fused, Kernel, fuse
 from arrayflows_numpy import kernels as host
+from arrayflows_numpy import native
 from arrayflows_torch.replay import as_one_call
 
 # torch's wheels for ROCm and for Windows do not bring the bindings, and run unfused.
@@ -91,7 +92,7 @@ def fused_call(
     options: tuple[Any, ...],
 ) -> tuple[Array, ...]:
     """Carry out `Backend.elementwise` with a kernel, if the device has them."""
-    on_host = _on_host if operands[0].is_cpu and host.AVAILABLE else None
+    on_host = _on_host if operands[0].is_cpu and native.AVAILABLE else None
     launcher = _on_gpu if have_cuda_kernels(operands) else on_host
     fused = launcher and fuse(launcher, function, operands, stacked, options)
     return _apply(fused, unfused, operands)

@@ -1,16 +1,19 @@
 """Spreading chunks of rows over torch's threads."""
 
+import threading
 from collections.abc import Callable
 
 import torch
 
 from arrayflows.backend.rows import in_turn
-from arrayflows_numpy.threads import all_cores, share
+from arrayflows_numpy.threads import share
+
+_busy = threading.Lock()  # the limit is the whole process's, so only one may set it
 
 
 def in_parallel(task: Callable[[int], None], items: range) -> None:
     """Share items among the threads that torch may use, and hold torch to one each."""
-    inference = torch.is_inference_mode_enabled()
+    inference, threads = torch.is_inference_mode_enabled(), torch.get_num_threads()
 
     def alone(item: int) -> None:
         if torch.get_num_threads() > 1:
@@ -18,11 +21,10 @@ def in_parallel(task: Callable[[int], None], items: range) -> None:
         with torch.inference_mode(inference):  # each thread has its own mode
             task(item)
 
-    with all_cores() as free:
-        if not free:
-            return in_turn(task, items)
-        threads = torch.get_num_threads()
-        try:
-            return share(alone, items, threads)
-        finally:
-            torch.set_num_threads(threads)
+    if threads == 1 or not _busy.acquire(blocking=False):
+        return in_turn(task, items)
+    try:
+        return share(alone, items, threads)
+    finally:
+        torch.set_num_threads(threads)
+        _busy.release()

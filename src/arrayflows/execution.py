@@ -9,6 +9,7 @@ from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program, Shape, backend_of, is_array
 from arrayflows.backend.rows import HOST_ENTRIES
 from arrayflows.context import spread
+from arrayflows.placement import stand_in_for
 from arrayflows.tree import Module, Structure, flatten, remembered, walk
 
 Function = Callable[..., tuple[Array, ...]]
@@ -41,9 +42,15 @@ def run(
 
     if ndim != 1:
         inputs = [x if x is None else _as_rows(x, ndim) for x in inputs]
-    width = max(_widest_layer(module), *[math.prod(x.shape[ndim:]) for x in present])
-    program = _compiled(backend, function, structure, options)
-    outputs = backend.map_rows(program, leaves, inputs, width)
+    width = max(widest_layer(module), *[math.prod(x.shape[ndim:]) for x in present])
+    if host := stand_in_for(module, backend, backend.device_of(arrays[0])):
+        program = _compiled(host, function, structure, options)
+        views = [x if x is None else backend.to_numpy(x) for x in inputs]
+        weights = tuple(map(backend.to_numpy, leaves))
+        outputs = backend.adopt(host.map_rows(program, weights, views, width))
+    else:
+        program = _compiled(backend, function, structure, options)
+        outputs = backend.map_rows(program, leaves, inputs, width)
     if ndim == 1:
         return outputs
     return tuple([ops.reshape(x, (*rows, *x.shape[1:])) for x in outputs])
@@ -88,7 +95,7 @@ def _across_rows(context: Array | None, rows: Shape) -> Array | None:
 
 
 @remembered
-def _widest_layer(module: Module) -> int:
+def widest_layer(module: Module) -> int:
     """A matrix makes as many entries of each row as its longer side.
 
     A layer that makes more, as a convolution does, states its `row_entries`.

@@ -13,7 +13,7 @@ from arrayflows.backend.transfer import (
     resolve_dtype,
     transfer,
 )
-from arrayflows.tree import Module, flatten, map_arrays, remembered, walk
+from arrayflows.tree import Module, flatten, is_built_in, map_arrays, remembered, walk
 
 M = TypeVar("M", bound=Module)
 
@@ -58,7 +58,8 @@ def as_array(x: Any, name: str) -> Array:
                 raise TypeError(f"got values of type {x.dtype}")
             if x.dtype.kind == "O" or (x.itemsize > 8 and x.dtype.kind == "f"):
                 x = x.astype(np.float64)
-            x = x if x.dtype.isnative else x.astype(x.dtype.newbyteorder())
+            if not (x.dtype.isnative and x.flags.aligned):  # as in a file's records
+                x = x.astype(x.dtype.newbyteorder("="))
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must be an array of numbers: {error}") from error
     if "complex" in dtype_name(x):
@@ -115,6 +116,22 @@ def home_of(module: Module, inputs: Sequence[Array] = ()) -> Place:
             if not (held.place or held.only_numbers or _is_cpu(place.device)):
                 _join(Place(get_backend("numpy"), "cpu"), x, "The module", "the input")
     return place or Place(get_backend("numpy"), "cpu")
+
+
+def stand_in_for(module: Module, backend: Backend, device: str | None) -> Backend | None:
+    """The backend that computes in the place of this one, on views of its arrays."""
+    return backend.stand_in() if device == "cpu" and _is_portable(module) else None
+
+
+@remembered
+def _is_portable(module: Module) -> bool:
+    """A user's class may be written for one framework, as may a short floating type."""
+    classes = {type(node) for _, node in walk(module) if isinstance(node, Module)}
+    return (
+        all(map(is_built_in, classes))
+        and not flatten(module).structure.opaque
+        and holdings(module).dtypes <= {"float32", "float64"}
+    )
 
 
 def _is_cpu(device: str | None) -> bool:

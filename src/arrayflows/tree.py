@@ -23,11 +23,14 @@ PLAIN = (type(None), bool, int, float, str)
 classes: dict[str, type["Module"]] = {}
 
 
+def is_built_in(cls: type) -> bool:
+    """Whether a class is this library's own."""
+    return cls.__module__.startswith("arrayflows.")
+
+
 def class_name(cls: type) -> str:
     """The name of a class in files. Built-in classes may move between modules."""
-    if cls.__module__.startswith("arrayflows."):
-        return cls.__name__
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return cls.__name__ if is_built_in(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
 def remembered(compute: Callable[[Any], T]) -> Callable[[Any], T]:

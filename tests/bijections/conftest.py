@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from arrayflows import execution
-from arrayflows_numpy import kernels
+from arrayflows_numpy import kernels, native
 
 
 @pytest.fixture
@@ -15,9 +15,9 @@ def rng():
 @pytest.fixture(params=["fused", "unfused"])
 def kernel(request, monkeypatch):
     """Run splines as one kernel, then as separate operations."""
-    if request.param == "fused" and not kernels.AVAILABLE:
-        pytest.skip("Fused kernels need numba.")
-    monkeypatch.setattr(kernels, "AVAILABLE", request.param == "fused")
+    if request.param == "fused" and not native.AVAILABLE:
+        pytest.skip("Fused kernels need llvmlite.")
+    monkeypatch.setattr(native, "AVAILABLE", request.param == "fused")
     execution._compiled.cache_clear()  # a recorded program keeps its kernels
     yield request.param
     execution._compiled.cache_clear()

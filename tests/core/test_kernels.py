@@ -11,7 +11,7 @@ from arrayflows import execution
 from arrayflows.fusion import trace
 from arrayflows_numpy import kernels
 
-pytest.importorskip("numba")
+pytest.importorskip("llvmlite")
 NUMPY = af.get_backend("numpy")
 xp = NUMPY.xp
 

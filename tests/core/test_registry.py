@@ -23,7 +23,7 @@ def test_a_small_numpy_call_loads_no_framework_and_no_compiler():
     code = """
 import sys, arrayflows as af
 af.NSF(4).log_prob([[0.0] * 4] * 100)
-print({"torch", "jax", "cupy", "numba", "scipy"} & set(sys.modules))
+print({"torch", "jax", "cupy", "llvmlite", "scipy"} & set(sys.modules))
 """
     assert python(code) == "set()"
 

@@ -79,7 +79,7 @@ def test_importing_loads_no_framework_and_changes_nothing():
         "torch",
         "jax",
         "cupy",
-        "numba",
+        "llvmlite",
         "scipy",
         "sklearn",
         "matplotlib",

@@ -95,9 +95,8 @@ class TapeBackend(Backend):
     ) -> Array:
         if activation and columns.shape[1] >= 64:  # fewer rows do not repay a launch
             operands = weight @ columns, bias[:, None]
-            return self.elementwise(_activate, operands, (False, False), (activation,))[
-                0
-            ]
+            (units,) = self.elementwise(_activate, operands, [False] * 2, (activation,))
+            return units
         result = record("dense", _dense, (weight, columns, bias))
         return activation(result) if activation else result
 

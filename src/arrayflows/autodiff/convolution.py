@@ -84,7 +84,7 @@ def _spread(planes: Array, shifts: Sequence[int]) -> Array:
     xp = ops.namespace(planes)
     for axis in (-1, -2):
         shape, flat = planes.shape, planes.ravel()
-        planes = xp.empty((len(shifts), *shape), dtype=flat.dtype, device=flat.device)
+        planes = xp.empty_like(flat, shape=(len(shifts), *shape))
         for copy, offset in zip(planes, shifts, strict=True):
             target, source, gap = _runs(shape, axis, offset)
             copy.ravel()[target] = flat[source]

@@ -33,10 +33,8 @@ def straight_line(
         scope[f"c{len(scope)}"] = arg
         return f"c{len(scope) - 1}"
 
-    lines, needed = (
-        [f"return ({''.join(f'{text(x)}, ' for x in outputs)})"],
-        set(nodes_in(outputs)),
-    )
+    lines = [f"return ({''.join(f'{text(x)}, ' for x in outputs)})"]
+    needed = set(nodes_in(outputs))
     for node in reversed(history([*outputs, *effects])):
         if node.name is not None:
             # Freed arrays make room in the cache for the next ones.
@@ -81,15 +79,21 @@ def replaying(
     return run
 
 
-def record_on_tape(
+def follow(
     cls: type[Node], function: Function, arrays: Sequence[Any]
-) -> Function | None:
-    """The recorder of `replaying` for backends that use the tape."""
+) -> tuple[list[Any], Sequence[Node]] | None:
+    """A function's inputs and outputs as nodes, or None if it cannot be recorded."""
     nodes = [x if x is None else cls(x, symbolic=True) for x in arrays]
     try:
         outputs = function(*nodes)
     except Exception:
         return None  # a user's layer needs real arrays; a true error will come again
-    if not all(isinstance(x, Node) for x in outputs):
-        return None
-    return straight_line(nodes, outputs)
+    return (nodes, outputs) if all(isinstance(x, Node) for x in outputs) else None
+
+
+def record_on_tape(
+    cls: type[Node], function: Function, arrays: Sequence[Any]
+) -> Function | None:
+    """The recorder of `replaying` for backends that use the tape."""
+    record = follow(cls, function, arrays)
+    return record and straight_line(*record)

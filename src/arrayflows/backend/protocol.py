@@ -10,7 +10,7 @@ import numpy as np
 
 from arrayflows.backend.convolution import ProductConvolution
 from arrayflows.backend.group import Group
-from arrayflows.backend.rows import join_blocks, map_chunks
+from arrayflows.backend.rows import chunk_rows, in_turn, join_blocks, map_chunks
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
@@ -47,7 +47,6 @@ class Backend(ABC):
         version: The framework's version.
         xp: Its Array API namespace.
         array_types: The classes of its arrays.
-        interpreted: Whether Python still makes each call of a compiled program.
         is_compiling: If the framework has a compiler that traces Python bytecode,
             a function that says whether it is doing so now.
     """
@@ -56,7 +55,6 @@ class Backend(ABC):
     version: str
     xp: Any
     array_types: tuple[type, ...]
-    interpreted = True
     is_compiling: Callable[[], bool] | None = None
 
     def __repr__(self) -> str:
@@ -154,6 +152,14 @@ class Backend(ABC):
         """
         return False
 
+    def stand_in(self) -> "Backend | None":
+        """A backend of NumPy arrays that runs built-in modules faster on the CPU."""
+        return None
+
+    def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
+        """Take over a stand-in's results, which need not be copied."""
+        return tuple([self.asarray(x, "cpu") for x in arrays])
+
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a function of arrays as written."""
         return function(*args)
@@ -174,7 +180,19 @@ class Backend(ABC):
         The last input may have one row that all share. `width` estimates the
         entries per row of the program's largest intermediate array.
         """
-        return map_chunks(self.xp, program, fixed, inputs, width)
+        return map_chunks(self.xp, program, fixed, inputs, chunk_rows(width))
+
+    def count_pieces(self, rows: int, weights: Sequence[Array], width: int) -> int:
+        """Into how many pieces to cut a training batch, for `in_parallel` to take."""
+        return 1
+
+    def in_parallel(self, task: Callable[[int], None], items: range) -> None:
+        """Call `task` on each item, on several threads if that is quicker."""
+        in_turn(task, items)
+
+    def alone(self) -> AbstractContextManager[Any]:
+        """Keep the threads of the framework's libraries out of the way of our own."""
+        return nullcontext()
 
     def join_rows(
         self, blocks: Iterable[tuple[Array, ...]], rows: int

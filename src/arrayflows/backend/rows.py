@@ -40,15 +40,14 @@ def map_chunks(
     program: Callable[..., tuple[Any, ...]],
     fixed: tuple[Any, ...],
     inputs: Sequence[Any],
-    width: int,
-    entries: int = CACHE_ENTRIES,
+    size: int,
     for_each: Callable[[Callable[[int], None], range], None] = in_turn,
 ) -> tuple[Any, ...]:
-    """Apply `program` to successive chunks of rows, filling one set of outputs.
+    """Apply `program` to successive chunks of `size` rows, filling one set of outputs.
 
     An input of a single row serves every chunk.
     """
-    rows, size = inputs[0].shape[0], chunk_rows(width, entries)
+    rows = inputs[0].shape[0]
     if rows <= size:
         return program(fixed, *inputs)
 

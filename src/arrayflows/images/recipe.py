@@ -1,6 +1,5 @@
 """How `fit` treats images: kept as uint8, and dequantised afresh for each batch."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,9 +13,6 @@ from arrayflows.training.batches import Source
 from arrayflows.training.recipe import Recipe
 from arrayflows.training.rows import Form, Rows, workplace
 from arrayflows.tree import Module, walk
-
-# Feature maps of fewer entries than this are not worth a thread of their own.
-PIECE_ENTRIES = 2**17
 
 
 class PixelForm(Form):
@@ -68,10 +64,8 @@ class ImageRecipe(Recipe):
         """Adam moves a unit in proportion to its inputs, so wide networks go slower."""
         nodes = [node for _, node in walk(flow)]
         fan_ins = [node.fan_in for node in nodes if isinstance(node, ImageNetwork)]
-        entries = max(getattr(node, "row_entries", 1) for node in nodes)
         return ImageRecipe(
             learning_rate=1e-2 * min(1, 64 / max(fan_ins, default=640)),
-            piece_rows=math.ceil(PIECE_ENTRIES / entries),
             flip=flip,
         )
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from arrayflows import checks
 from arrayflows.backend.group import Group
 from arrayflows.distributions.base import Distribution
-from arrayflows.placement import home_of
+from arrayflows.placement import home_of, stand_in_for
 from arrayflows.training.batches import Batches
 from arrayflows.training.calibration import calibrate
 from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_alike
@@ -16,7 +16,6 @@ from arrayflows.training.frames import with_names
 from arrayflows.training.history import History
 from arrayflows.training.loop import Loop
 from arrayflows.training.objective import Dropped, WithDropout, negative_log_likelihood
-from arrayflows.training.pieces import count_pieces
 from arrayflows.training.prepare import meet, require_spread, train_and_held_out
 from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
@@ -106,8 +105,10 @@ def fit(
     )
     if (dropout := _zero_or_positive(dropout, "dropout")) >= 1:
         raise ValueError(f"dropout must be in [0, 1), not {dropout}.")
-    backend, device = home_of(flow)
-    with backend.current(device):
+    backend, device = home = home_of(flow)
+    if not distributed and (host := stand_in_for(flow, *home)):
+        backend, flow = host, flow.to(host)
+    with backend.current(device), backend.alone():
         group = backend.group(device) if distributed else Group(backend)
         with group.together():
             train, held = train_and_held_out(given, validation, form, recipe, seed)
@@ -115,7 +116,6 @@ def fit(
 
         dealt = Batches(train, batch_size, seed, device, group)
         batches = recipe.source(dealt, backend, (seed, group.rank), training=True)
-        pieces = count_pieces(backend, dealt.size, recipe.piece_rows)
         stopping = Stopping.of(epochs, patience, batches.steps)
         learning_rate = _either(learning_rate, recipe.learning_rate)
         rate = schedule(learning_rate, stopping.epochs * batches.steps, recipe.warm_up)
@@ -142,7 +142,7 @@ def fit(
         if dropout:
             batches = WithDropout(batches, flow, backend, (seed, group.rank))
         objective = Dropped(dropout) if dropout else negative_log_likelihood
-        stepper = Stepper(start, objective, max_norm, group, pieces, smoothing)
+        stepper = Stepper(start, objective, max_norm, group, dealt.size, smoothing)
         keeper = held_out = None
         if checkpoint is not None:
             prints = [data.fingerprint() for data in (train, held) if data]
@@ -161,6 +161,8 @@ def fit(
             rate = alarm.cooled(rate)
         loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
         fitted, history = loop.train(progress)
+    if backend is not home.backend:
+        fitted = fitted.to(home.backend, device=device)
     return with_names(fitted, form.columns, form.context_columns), history
 
 

@@ -18,7 +18,6 @@ class Recipe:
     Attributes:
         warm_up: The fewest steps in which the learning rate may reach its peak.
         held_out: The most rows that `validation="auto"` sets aside.
-        piece_rows: How many rows are worth a core of their own, if the flow knows.
     """
 
     batch_size: int = 256
@@ -26,7 +25,6 @@ class Recipe:
     warm_up: int = 1
     max_norm: float = 5.0
     held_out: float = math.inf
-    piece_rows: int | None = None
 
     def form(self, form: Form) -> Form:
         """How rows are checked and stored, given what any flow of this shape takes."""

@@ -10,6 +10,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.backend import Array, Program, Shape, is_array
 from arrayflows.backend.group import Group
+from arrayflows.execution import widest_layer
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
 from arrayflows.training.opaque import refuse_outside_weights
@@ -99,7 +100,7 @@ class Stepper:
     """Minimises an objective over a module's parameters with clipped Adam steps.
 
     In a group, the loss is the sum of the objective over all devices. An objective
-    that is a sum over rows may be taken in several `pieces`, where that pays.
+    that is a sum over so many `rows` is taken in several pieces, where that pays.
     """
 
     def __init__(
@@ -108,7 +109,7 @@ class Stepper:
         objective: Objective,
         max_norm: float,
         group: Group,
-        pieces: int = 1,
+        rows: int = 1,
         smoothing: Smoothing = Smoothing(),  # noqa: B008
     ) -> None:
         refuse_outside_weights(module)
@@ -123,7 +124,9 @@ class Stepper:
         self._fixed = tuple([x for path, x in leaves if path not in trainable])
         self._shared = tuple(map(group.share, self._fixed))
         make = _programs if self._layout.structure.opaque else _cached_programs
-        pieces = pieces if self._device == "cpu" else 1
+        pieces = group.backend.count_pieces(
+            rows, flatten(module).leaves, widest_layer(module)
+        )
         self._run = make(group, self._layout, objective, max_norm, pieces, smoothing)
         arrays = map(group.backend.stop_gradient, trainable.values())
         self._first = State(*self._run.start((), *arrays))

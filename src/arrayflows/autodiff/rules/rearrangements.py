@@ -22,7 +22,7 @@ def _reshaped(
 def _scatter(g: Array, shape: tuple[int, ...], index: Any) -> Array:
     """Add `g` into zeros at `index`: the adjoint of indexing."""
     xp = ops.namespace(g)
-    result = xp.zeros(shape, dtype=g.dtype)
+    result = xp.zeros_like(g, shape=shape, order="C")
     parts = index if isinstance(index, tuple) else (index,)
     if any(isinstance(part, list) or hasattr(part, "ndim") for part in parts):
         backend_of(g).native.add.at(result, index, g)  # type: ignore[attr-defined]

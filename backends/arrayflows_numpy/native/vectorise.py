@@ -1,21 +1,27 @@
-"""Compiling a traced kernel with numba.
+"""Compiling a traced kernel.
 
-The loop's body is built from explicit vector instructions, in a numba intrinsic.
-That guarantees SIMD without fast-math, and spares numba from inferring the types
-of a thousand statements, so it compiles too quickly to need a cache on disk.
+The loop's body is built from explicit vector instructions. That guarantees SIMD without
+fast-math, and needs no optimiser, so it compiles too quickly to need a cache on disk.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from arrayflows.autodiff.node import Node, history, parents
 from arrayflows.fusion.trace import Kernel, scalars
+from arrayflows_numpy.native.llvm import (
+    WORD,
+    compile_function,
+    counting,
+    load,
+    step,
+    store,
+    word,
+)
+from arrayflows_numpy.native.loops import Loop
 
 _COMPARISONS = {
     "less": "<",
@@ -39,43 +45,28 @@ _INSTRUCTIONS = {
 
 
 class Block(NamedTuple):
-    """An array of shape (count, outer, inner), as values in the code being built."""
+    """An array of shape (count, outer, inner), as words in the code being built."""
 
-    data: Any
-    outer: Any
-    inner: Any
+    address: Any
     count_stride: Any  # in bytes
     outer_stride: Any
 
 
-def compile_loop(
-    kernel: Kernel, shared: Sequence[bool], lanes: int
-) -> Callable[..., None]:
-    """Compile `loop(inputs, outputs)` for tuples of arrays, as `Emitter.loops` says."""
+def compile_loop(kernel: Kernel, shared: Sequence[bool], lanes: int) -> Loop:
+    """A loop whose sizes are (outer, inner), and whose strides are each `Block`'s."""
 
-    @intrinsic
-    def run(context: Any, inputs: Any, outputs: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            def block(value: Any) -> Block:
-                array = context.make_array(inputs.dtype)(context, builder, value)
-                shape = cgutils.unpack_tuple(builder, array.shape)
-                strides = cgutils.unpack_tuple(builder, array.strides)
-                return Block(array.data, *shape[1:], *strides[:2])
+    def write(builder: Any, addresses: Any, sizes: Any, strides: Any, _: Any) -> None:
+        blocks = [
+            Block(
+                word(builder, addresses, i),
+                *[word(builder, strides, 2 * i + axis) for axis in range(2)],
+            )
+            for i in range(len(kernel.inputs) + len(kernel.outputs))
+        ]
+        outer, inner = word(builder, sizes, 0), word(builder, sizes, 1)
+        Emitter(builder, kernel, lanes).loops(blocks, shared, outer, inner)
 
-            sources, targets = [
-                [*map(block, cgutils.unpack_tuple(builder, x))] for x in args
-            ]
-            Emitter(builder, kernel, lanes).loops(sources, targets, shared)
-
-        return types.void(inputs, outputs), generate
-
-    @numba.njit(nogil=True)
-    def loop(inputs: Any, outputs: Any) -> None:
-        run(inputs, outputs)  # type: ignore[call-arg]
-
-    array = types.Array(getattr(types, kernel.dtype), 3, "A", readonly=True)
-    signature = [types.UniTuple(array, len(x)) for x in (kernel.inputs, kernel.outputs)]
-    return loop.compile(tuple(signature))
+    return Loop(compile_function(4, write))
 
 
 class Emitter:
@@ -90,54 +81,50 @@ class Emitter:
         self.values: dict[Node, Any] = {}
 
     def loops(
-        self, sources: Sequence[Block], targets: Sequence[Block], shared: Sequence[bool]
+        self, blocks: Sequence[Block], shared: Sequence[bool], outer: Any, inner: Any
     ) -> None:
-        """Emit the loops over the outer and the inner axis.
+        """Emit the loops over both axes, given the inputs' blocks and the outputs'.
 
-        The inner axis is contiguous and at least a vector long, except in the sources
-        marked `shared`, where it has one entry. An outer axis of one is broadcast.
+        The inner axis is contiguous and at least a vector long, except in the inputs
+        marked `shared`, where it has one entry.
         """
         builder, kernel = self.builder, self.kernel
-        with cgutils.for_range(builder, targets[0].outer) as outer:
+        sources, targets = blocks[: len(shared)], blocks[len(shared) :]
+        with counting(builder, outer) as line:
             loads, stores = [], []
             for group, block, once in zip(kernel.inputs, sources, shared, strict=True):
-                for node, start in self._starts(group, block, outer.index):
+                for node, start in self._starts(group, block, line):
                     if once:
-                        self.values[node] = self._splat(builder.load(start, align=1))
+                        scalar = load(builder, start, self.scalar)
+                        self.values[node] = self._splat(scalar)
                     else:
                         loads.append((node, start))
             for group, block in zip(kernel.outputs, targets, strict=True):
-                stores += self._starts(group, block, outer.index)
-            self._inner_loop(loads, stores, targets[0].inner)
+                stores += self._starts(group, block, line)
+            self._inner_loop(loads, stores, inner)
 
     def _starts(self, group: Any, block: Block, line: Any) -> list[tuple[Any, Any]]:
         """Pair each scalar of a block with the address at which its line begins."""
-        builder, index = self.builder, line.type
-        single = builder.icmp_signed("==", block.outer, index(1))
-        offset = builder.select(single, index(0), builder.mul(line, block.outer_stride))
-        starts = [cgutils.pointer_add(builder, block.data, offset)]
-        while len(starts) < len(scalars(group)):
-            starts.append(cgutils.pointer_add(builder, starts[-1], block.count_stride))
-        return list(zip(scalars(group), starts, strict=True))
+        first = step(self.builder, block.address, line, block.outer_stride)
+        return [
+            (node, step(self.builder, first, index, block.count_stride))
+            for index, node in enumerate(scalars(group))
+        ]
 
     def _inner_loop(self, loads: Any, stores: Any, length: Any) -> None:
-        builder, lanes = self.builder, length.type(self.lanes)
-        last = builder.sub(length, lanes)
-        with cgutils.for_range_slice(builder, length.type(0), length, lanes) as (at, _):
+        builder = self.builder
+        last = builder.sub(length, WORD(self.lanes))
+        with counting(builder, length, self.lanes) as at:
             # The last vector overlaps the one before, so there is no remainder.
             at = builder.select(builder.icmp_signed("<", at, last), at, last)
-
-            def vector(start: Any) -> Any:
-                return builder.bitcast(
-                    builder.gep(start, [at]), self.floats.as_pointer()
-                )
-
+            offset = builder.mul(at, WORD(self.info.bits // 8))
             for node, start in loads:
-                self.values[node] = builder.load(vector(start), align=1)
+                address = builder.add(start, offset)
+                self.values[node] = load(builder, address, self.floats)
             for node in _by_depth(self.kernel):
                 self.values[node] = self._emit(node.name, *map(self._value, node.args))
             for node, start in stores:
-                builder.store(self._value(node), vector(start), align=1)
+                store(builder, builder.add(start, offset), self._value(node))
 
     def _splat(self, scalar: Any) -> Any:
         first = self.builder.insert_element(
@@ -167,7 +154,8 @@ class Emitter:
         if name in _INTRINSICS:
             kind = ir.FunctionType(self.floats, [self.floats] * len(args))
             symbol = f"llvm.{_INTRINSICS[name]}.v{self.lanes}f{self.info.bits}"
-            function = cgutils.get_or_insert_function(builder.module, kind, symbol)
+            module = builder.module
+            function = module.globals.get(symbol) or ir.Function(module, kind, symbol)
             return builder.call(function, args)
         return self._emit_on_bits(name, builder.bitcast(args[0], self.integers))
 

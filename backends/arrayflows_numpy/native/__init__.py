@@ -1,0 +1,12 @@
+"""Running a record without Python: as a table of calls to NumPy's own inner loops.
+
+`planned` follows a record on arrays that note each call instead of making it, `plan`
+turns the calls into steps, `routine` gives them memory, and `machine` runs them. The
+loops are the ones that NumPy would have called, so no result changes by a bit.
+
+llvmlite is slow to import, so nothing imports `machine` or `vectorise` until it is due.
+"""
+
+from importlib.util import find_spec
+
+AVAILABLE = find_spec("llvmlite") is not None

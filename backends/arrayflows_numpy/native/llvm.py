@@ -1,0 +1,80 @@
+"""Writing a C function as LLVM instructions, and compiling it for this processor."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import binding, ir
+
+WORD = ir.IntType(64)
+POINTER = ir.PointerType()
+
+_compiling = threading.Lock()
+_engines: list[Any] = []  # each owns the memory of its function
+
+
+def compile_function(arity: int, write: Callable[..., None]) -> int:
+    """Return the address of a function of `arity` words, which returns zero.
+
+    `write(builder, *arguments)` emits its body. An address is a word like any other.
+    """
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(WORD, [WORD] * arity), "function")
+    builder = ir.IRBuilder(function.append_basic_block())
+    write(builder, *function.args)
+    builder.ret(WORD(0))
+    with _compiling:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        machine = binding.Target.from_triple(
+            binding.get_process_triple()
+        ).create_target_machine(
+            binding.get_host_cpu_name(),
+            binding.get_host_cpu_features().flatten(),
+            jit=True,
+        )
+        parsed = binding.parse_assembly(str(module))
+        _engines.append(binding.create_mcjit_compiler(parsed, machine))
+        _engines[-1].finalize_object()
+        return _engines[-1].get_function_address("function")
+
+
+def load(builder: Any, address: Any, kind: Any = WORD) -> Any:
+    """Read a value from an address of any alignment."""
+    return builder.load(builder.inttoptr(address, POINTER), align=1, typ=kind)
+
+
+def store(builder: Any, address: Any, value: Any) -> None:
+    """Write a value to an address of any alignment."""
+    builder.store(value, builder.inttoptr(address, POINTER), align=1)
+
+
+def step(builder: Any, address: Any, count: Any, stride: Any = 8) -> Any:
+    """address + count · stride, where the last two may be Python integers."""
+    count, stride = [WORD(x) if isinstance(x, int) else x for x in (count, stride)]
+    return builder.add(address, builder.mul(count, stride))
+
+
+def word(builder: Any, address: Any, *indices: Any) -> Any:
+    """Index an array of words. Each further index follows the word as an address."""
+    for index in indices:
+        address = load(builder, step(builder, address, index))
+    return address
+
+
+@contextmanager
+def counting(builder: Any, stop: Any, stride: int = 1) -> Iterator[Any]:
+    """Repeat what is emitted inside for each index in `range(0, stop, stride)`."""
+    before = builder.block
+    test, body, after = [builder.append_basic_block() for _ in range(3)]
+    builder.branch(test)
+    builder.position_at_end(test)
+    index = builder.phi(WORD)
+    index.add_incoming(WORD(0), before)
+    builder.cbranch(builder.icmp_signed("<", index, stop), body, after)
+    builder.position_at_end(body)
+    yield index
+    index.add_incoming(builder.add(index, WORD(stride)), builder.block)
+    builder.branch(test)
+    builder.position_at_end(after)

@@ -1,0 +1,135 @@
+"""A list of steps on arrays whose layouts are known, but not their values."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arrayflows_numpy.native.loops import Loop
+
+# An inner loop shorter than this gives way to the longest axis.
+SHORT = 12
+# An operation that would take more steps than this is left to Python.
+MOST_STEPS = 512
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that a plan reads or writes.
+
+    Attributes:
+        array: Has its layout, but its values only if it is `constant`.
+    """
+
+    array: np.ndarray
+    constant: bool = False
+
+    def __post_init__(self) -> None:
+        self.address = address_of(self.array)
+
+
+def address_of(array: np.ndarray) -> int:
+    """Where the first entry lies."""
+    return array.__array_interface__["data"][0]
+
+
+class View(NamedTuple):
+    """Some entries of a buffer, as a view of its array."""
+
+    buffer: Buffer
+    array: np.ndarray
+
+    @property
+    def offset(self) -> int:
+        """In bytes, from the buffer's first entry."""
+        return address_of(self.array) - self.buffer.address
+
+
+class Operand(NamedTuple):
+    """Where a loop starts in a buffer, and how many bytes on at each repeat."""
+
+    buffer: Buffer
+    offset: int
+    advance: int = 0
+
+
+class Step(NamedTuple):
+    """Calls of one loop."""
+
+    loop: Loop
+    operands: list[Operand]
+    sizes: Sequence[int]
+    strides: Sequence[int]
+    repeats: int = 1
+
+
+class Detour(NamedTuple):
+    """A call that only Python can make: `function(*operands)` fills the last ones."""
+
+    function: Callable[..., None]
+    operands: list[View]
+
+
+class _Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]
+
+
+class Plan(list[Step | Detour]):
+    """The steps of a routine, in order."""
+
+    def once(
+        self, loop: Loop, views: Sequence[View], sizes: Any, strides: Any = ()
+    ) -> None:
+        """Call a loop that walks all its axes itself."""
+        if views[-1].array.size:
+            operands = [Operand(view.buffer, view.offset) for view in views]
+            self.append(Step(loop, operands, sizes, strides))
+
+    def each(self, loop: Loop, views: Sequence[View], summing: bool = False) -> None:
+        """Apply a loop over one axis to all entries of views that broadcast together.
+
+        The last view is the result. A sum goes through its terms as NumPy does.
+        """
+        leader = 1 if summing else -1
+        if not views[leader].array.size:
+            return
+        axes = _axes([view.array for view in views], leader)
+        if summing and len(axes) > 2:
+            raise NotImplementedError("NumPy may buffer this sum, and reorder it.")
+        if not summing:
+            axes[axes[0].size >= SHORT :] = sorted(
+                axes[axes[0].size >= SHORT :], reverse=True
+            )
+        inner, outer, *others = axes
+        if math.prod([axis.size for axis in others]) > MOST_STEPS:
+            raise NotImplementedError("The operands have too many axes.")
+        offsets = np.array([view.offset for view in views])
+        buffers = [view.buffer for view in views]
+        for index in itertools.product(*[range(axis.size) for axis in others]):
+            starts = offsets + np.dot(index, [x.strides for x in others]).astype(int)
+            operands = list(map(Operand, buffers, starts.tolist(), outer.strides))
+            self.append(Step(loop, operands, [inner.size], inner.strides, outer.size))
+
+
+def strides_of(array: np.ndarray, ndim: int = 0) -> list[int]:
+    """Strides for `ndim` axes or more, which are zero where the array broadcasts."""
+    pairs = zip(array.shape, array.strides, strict=True)
+    return [0] * (ndim - array.ndim) + [stride * (size != 1) for size, stride in pairs]
+
+
+def _axes(arrays: Sequence[np.ndarray], leader: int) -> list[_Axis]:
+    """Two axes or more, from the leader's innermost, merged wherever all allow."""
+    shape = arrays[leader].shape
+    strides = zip(*[strides_of(x, len(shape)) for x in arrays], strict=True)
+    given = [axis for axis in map(_Axis, shape, strides) if axis.size > 1]
+    axes: list[_Axis] = []
+    for axis in sorted(given, key=lambda axis: abs(axis.strides[leader])):
+        if axes and axis.strides == tuple([axes[-1].size * x for x in axes[-1].strides]):
+            axes[-1] = _Axis(axes[-1].size * axis.size, axes[-1].strides)
+        else:
+            axes.append(axis)
+    return axes + [_Axis(1, (0,) * len(arrays))] * (2 - len(axes))

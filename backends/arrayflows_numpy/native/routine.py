@@ -1,0 +1,120 @@
+"""A plan with its memory laid out, ready to run on arrays of fixed layouts."""
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from arrayflows_numpy.native.plan import Buffer, Detour, Plan, Step, View, address_of
+
+CACHE_LINE = 64
+Arrays = list[np.ndarray]
+
+
+class Routine:
+    """Runs a plan, on arrays with the shapes, strides and types of its `inputs`.
+
+    Nothing is shared between calls, so any number of threads may make them.
+    """
+
+    def __init__(
+        self, plan: Plan, inputs: Sequence[View], outputs: Sequence[View]
+    ) -> None:
+        if not all(view.array.flags.aligned for view in inputs):
+            raise NotImplementedError("NumPy's loops need aligned arrays.")
+        # A call lists its inputs, its results, the scratch memory, and an anchor from
+        # which the constants are measured.
+        given = [view.buffer for view in inputs]
+        results = {x.buffer: None for x in outputs if x.buffer not in given}
+        self._results = [buffer.array.nbytes for buffer in results]
+        self._homes = {x: (index, 0) for index, x in enumerate([*given, *results])}
+        self._anchor, self._kept = np.empty(1), []
+        self._scratch = self._settle(plan, len(self._homes))
+        self._stages: list[Callable[[Arrays], object]] = []
+        for kind, steps in groupby(plan, type):
+            if kind is Step:
+                self._stages.append(self._table(list(steps)))
+            else:
+                self._stages += map(self._detour, steps)
+        self._outputs = [self._viewer(view) for view in outputs]
+        del self._homes  # and with them the arrays that stood for layouts
+
+    def __call__(self, *inputs: Any) -> tuple[np.ndarray, ...]:
+        arrays = [*map(np.asarray, inputs)]
+        arrays += [np.empty(size, np.uint8) for size in self._results]
+        memory = np.empty(self._scratch + CACHE_LINE, np.uint8)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        arrays += memory[-address % CACHE_LINE :], self._anchor
+        for stage in self._stages:
+            stage(arrays)
+        return tuple([view(arrays) for view in self._outputs])
+
+    def _settle(self, plan: Plan, scratch: int) -> int:
+        """Give every other buffer a home, and return the size of the scratch memory.
+
+        A finished buffer's place is the next to be taken, while it is still in cache.
+        """
+        last = {x.buffer: step for step in plan for x in step.operands}
+        vacant: defaultdict[int, list[int]] = defaultdict(list)
+        total = 0
+        for step in plan:
+            buffers = dict.fromkeys(x.buffer for x in step.operands)
+            for buffer in buffers:
+                if buffer in self._homes:
+                    continue
+                if buffer.constant:
+                    self._kept.append(buffer.array)
+                    offset = buffer.address - address_of(self._anchor)
+                    self._homes[buffer] = scratch + 1, offset
+                    continue
+                size = _rounded(buffer)
+                if not vacant[size]:
+                    vacant[size].append(total)
+                    total += size
+                self._homes[buffer] = scratch, vacant[size].pop()
+            for buffer in buffers:
+                index, offset = self._homes[buffer]
+                if index == scratch and last[buffer] is step:
+                    vacant[_rounded(buffer)].append(offset)
+        return total
+
+    def _table(self, steps: Sequence[Step]) -> Callable[[Arrays], object]:
+        """Write steps in the form that `machine.interpreter` describes."""
+        from arrayflows_numpy.native.machine import interpreter
+
+        words, links = [0] * len(steps), []  # the latter must become addresses
+        for number, (loop, operands, sizes, strides, repeats) in enumerate(steps):
+            start = words[number] = len(words)
+            end = start + 6 + 3 * len(operands)
+            words += *loop, repeats, end, end + len(sizes), len(operands)
+            for buffer, offset, advance in operands:
+                index, home = self._homes[buffer]
+                words += index, home + offset, advance
+            words += *sizes, *strides
+            links += number, start + 3, start + 4
+        table = np.array(words, np.int64)
+        table[links] = address_of(table) + table.itemsize * table[links]
+        self._kept.append(table)
+        return partial(interpreter(), address_of(table), len(steps))
+
+    def _detour(self, detour: Detour) -> Callable[[Arrays], object]:
+        function, views = detour.function, [*map(self._viewer, detour.operands)]
+        return lambda arrays: function(*[view(arrays) for view in views])
+
+    def _viewer(self, view: View) -> Callable[[Arrays], np.ndarray]:
+        """How to make a view of a call's own arrays."""
+        (index, home), x = self._homes[view.buffer], view.array
+        shape, dtype, strides = x.shape, x.dtype, x.strides
+        offset = home + view.offset if x.size else 0
+        return lambda arrays: np.ndarray(shape, dtype, arrays[index], offset, strides)
+
+
+def _rounded(buffer: Buffer) -> int:
+    """Round a size up by a quarter at most, so that more buffers can share a place."""
+    unit = max(CACHE_LINE, 1 << max(buffer.array.nbytes.bit_length() - 3, 0))
+    gap = CACHE_LINE  # or a loop may take neighbours to overlap, and shun SIMD
+    return -(-buffer.array.nbytes // unit) * unit + gap
