@@ -20,6 +20,11 @@ def pytest_addoption(parser):
         help="Comma-separated backends that must work; by default, those installed.",
     )
     parser.addoption(
+        "--unaided",
+        action="store_true",
+        help="Have each framework compute for itself, as it does on a GPU.",
+    )
+    parser.addoption(
         "--ledger",
         type=Path,
         help="A file of tests to leave out, to which those that pass are added.",
@@ -59,7 +64,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def backend(request):
+def backend(request, monkeypatch):
     """Each backend in turn, as the default for constructors."""
     with af.use_backend(request.param) as backend:
+        if request.config.getoption("--unaided"):
+            monkeypatch.setattr(backend, "stand_in", lambda: None)
         yield backend

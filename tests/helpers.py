@@ -20,3 +20,10 @@ def perturbed(module, spread=0.1, seed=0):
             for path, value in af.parameters(module).items()
         },
     )
+
+
+def forget_programs():
+    """Make the next calls start anew, with nothing recorded or compiled."""
+    af.execution._compiled.cache_clear()
+    af.shortcut._compiled.cache_clear()
+    af.training.step._cached_programs.cache_clear()

@@ -16,7 +16,7 @@ from arrayflows.tree import flatten
 from arrayflows_jax import kernels
 from arrayflows_jax.convolution import convolve
 from arrayflows_jax.random import JaxRandom
-from arrayflows_jax.rows import join_rows, map_rows
+from arrayflows_jax.rows import adopt, join_rows, map_rows
 from arrayflows_jax.tracing import is_tracing
 from arrayflows_numpy.backend import stand_in
 from arrayflows_numpy.threads import cores
@@ -111,7 +111,7 @@ class JaxBackend(Backend):
         return stand_in(cores)
 
     def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
-        return jax.device_put(tuple(arrays), devices()["cpu"])
+        return tuple([adopt(x, devices()["cpu"]) for x in arrays])
 
     def compile(self, program: Program) -> Program:
         return jax.jit(program)

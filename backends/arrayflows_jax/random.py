@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from arrayflows.backend import Array, Shape
-from arrayflows_jax.rows import round_up
+from arrayflows_jax.rows import adopt, round_up
 from arrayflows_jax.tracing import is_tracing
 
 
@@ -26,10 +26,14 @@ class JaxRandom:
             )
         elif not rng.ndim and jax.numpy.issubdtype(rng.dtype, np.integer):
             rng = jax.random.PRNGKey(rng)  # a seed, as `jit` passes it on
-        self.key, self.draws = jax.device_put(rng, device), 0
-        self.on_host = (
-            not is_tracing() and device is not None and device.platform == "cpu"
-        )
+        self.device, self.draws = device, 0
+        self.on_host = not is_tracing() and getattr(device, "platform", "") == "cpu"
+        if self.on_host and isinstance(rng, np.ndarray):
+            self.key = adopt(rng, device)
+        elif self.on_host and rng.devices() == {device}:
+            self.key = rng
+        else:
+            self.key = jax.device_put(rng, device)
 
     def _draw(self, sampler: Any, *arguments: Any) -> Array:
         self.draws += 1
@@ -40,10 +44,8 @@ class JaxRandom:
             return self._draw(sampler, shape, dtype)
         # A longer draw begins with the same numbers, so a few lengths serve all shapes.
         size = math.prod(shape)
-        numbers = self._draw(sampler, (max(round_up(size), 1024),), dtype)
-        return jax.device_put(
-            np.asarray(numbers)[:size].reshape(shape), numbers.sharding
-        )
+        numbers = self._draw(sampler, (max(round_up(size), 64),), dtype)
+        return adopt(np.asarray(numbers)[:size].reshape(shape), self.device)
 
     def normal(self, shape: Shape, dtype: Any) -> Array:
         return self._fill(jax.random.normal, shape, dtype)

@@ -5,6 +5,7 @@ On the CPU, NumPy slices, pads and joins JAX's memory without compiling anything
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
@@ -35,6 +36,20 @@ def is_on_host(x: Array) -> bool:
 def round_up(size: int) -> int:
     """The least power of two that is at least `size`."""
     return 1 << max(size - 1, 0).bit_length()
+
+
+def adopt(x: np.ndarray, device: Any) -> Array:
+    """`jax.device_put` for an array that nobody else holds, in a third of the time."""
+    sharding, identity = _entrance(device)
+    if x.ndim == 0 or len(x) == 1:  # quicker still, but compiled for each shape
+        return identity(x)
+    return jax.make_array_from_callback(x.shape, sharding, lambda _: x)
+
+
+@cache
+def _entrance(device: Any) -> tuple[Any, Callable[[np.ndarray], Array]]:
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    return sharding, jax.jit(lambda x: x, out_shardings=sharding)
 
 
 def map_rows(

@@ -13,7 +13,7 @@ import numpy as np
 from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, RecordingNamespace, record
 from arrayflows.autodiff.replay import replaying
-from arrayflows.backend import Array, Program, Random, Shape
+from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.rows import map_chunks
 from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import kernels, native
@@ -51,7 +51,7 @@ class NumpyRandom:
 
 
 class NumpyBackend(TapeBackend):
-    """Gradients from the tape, native replays and kernels, and threads over chunks of rows."""
+    """Gradients from the tape, native replays, and threads over chunks of rows."""
 
     name, version = "numpy", np.__version__
     native = np
@@ -82,6 +82,12 @@ class NumpyBackend(TapeBackend):
         # NaN and infinity are results here, as in other frameworks, not accidents.
         with np.errstate(all="ignore"):
             return function(*args)
+
+    def stand_in(self) -> Backend:
+        return self
+
+    def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
+        return tuple(arrays)
 
     def compile(self, program: Program) -> Program:
         if not native.AVAILABLE:

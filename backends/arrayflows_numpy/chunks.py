@@ -8,9 +8,9 @@ from arrayflows.backend.rows import CACHE_ENTRIES, HOST_ENTRIES, chunk_rows
 from arrayflows_numpy import native
 
 # The size of a chunk's largest array. Python's calls need more to repay them.
-ENTRIES = 2**17 if native.AVAILABLE else CACHE_ENTRIES
+ENTRIES = 2**16 if native.AVAILABLE else CACHE_ENTRIES
 # A matrix product reaches its full rate at this many rows, and half of it at a few.
-FULL_ROWS, FEW_ROWS = 256, 16
+FULL_ROWS, FEW_ROWS = 512, 16
 # The multiplications that repay waking a thread.
 THREAD_WORK = 2**22
 
@@ -30,7 +30,7 @@ def count_chunks(rows: int, width: int, work: int) -> int:
 
 
 def chunk_size(rows: int, width: int, work: int) -> int:
-    """Rows for each of some even chunks. It does not depend on the number of threads."""
+    """Rows for each of some even chunks, whatever the number of threads."""
     count = count_chunks(rows, width, work)
     if count == 1:
         return rows

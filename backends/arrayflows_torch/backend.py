@@ -47,6 +47,7 @@ class TorchBackend(Backend):
     name, version = "torch", torch.__version__
     xp = array_api_compat.torch
     array_types = (torch.Tensor, torch.nn.Parameter)
+    rebinds = True
     is_compiling = staticmethod(torch.compiler.is_compiling)
 
     def asarray(self, x: Array, device: str | None = None) -> Array:

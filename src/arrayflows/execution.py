@@ -9,7 +9,8 @@ from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program, Shape, backend_of, is_array
 from arrayflows.backend.rows import HOST_ENTRIES
 from arrayflows.context import spread
-from arrayflows.placement import stand_in_for
+from arrayflows.portable import host_views, stand_in_for
+from arrayflows.shortcut import whole
 from arrayflows.tree import Module, Structure, flatten, remembered, walk
 
 Function = Callable[..., tuple[Array, ...]]
@@ -36,7 +37,8 @@ def run(
     backend, ndim = backend_of(arrays[0]), len(rows or ())
     leaves, structure = flatten(module)
     present = [x for x in inputs if x is not None]
-    if rows is None or structure.opaque or backend.is_traced([*present, *leaves]):
+    as_written = rows is None or structure.opaque
+    if as_written or backend.is_traced([*present, *leaves]) or whole.get():
         context = _across_rows(context, rows or ())
         return backend.call(function, module, *arrays, context, *options)
 
@@ -46,8 +48,8 @@ def run(
     if host := stand_in_for(module, backend, backend.device_of(arrays[0])):
         program = _compiled(host, function, structure, options)
         views = [x if x is None else backend.to_numpy(x) for x in inputs]
-        weights = tuple(map(backend.to_numpy, leaves))
-        outputs = backend.adopt(host.map_rows(program, weights, views, width))
+        outputs = host.map_rows(program, host_views(module), views, width)
+        outputs = backend.adopt(outputs)
     else:
         program = _compiled(backend, function, structure, options)
         outputs = backend.map_rows(program, leaves, inputs, width)

@@ -13,7 +13,7 @@ from arrayflows.backend.transfer import (
     resolve_dtype,
     transfer,
 )
-from arrayflows.tree import Module, flatten, is_built_in, map_arrays, remembered, walk
+from arrayflows.tree import Module, flatten, map_arrays, remembered, walk
 
 M = TypeVar("M", bound=Module)
 
@@ -116,22 +116,6 @@ def home_of(module: Module, inputs: Sequence[Array] = ()) -> Place:
             if not (held.place or held.only_numbers or _is_cpu(place.device)):
                 _join(Place(get_backend("numpy"), "cpu"), x, "The module", "the input")
     return place or Place(get_backend("numpy"), "cpu")
-
-
-def stand_in_for(module: Module, backend: Backend, device: str | None) -> Backend | None:
-    """The backend that computes in the place of this one, on views of its arrays."""
-    return backend.stand_in() if device == "cpu" and _is_portable(module) else None
-
-
-@remembered
-def _is_portable(module: Module) -> bool:
-    """A user's class may be written for one framework, as may a short floating type."""
-    classes = {type(node) for _, node in walk(module) if isinstance(node, Module)}
-    return (
-        all(map(is_built_in, classes))
-        and not flatten(module).structure.opaque
-        and holdings(module).dtypes <= {"float32", "float64"}
-    )
 
 
 def _is_cpu(device: str | None) -> bool:

@@ -244,7 +244,7 @@ def _skeleton(node: Any, leaves: list[Array]) -> Any:
     if contents is None:
         items = node if isinstance(node, tuple) else ()
         return (type(node), *[type(item) for item in items]), node
-    parts = tuple([_skeleton(child, leaves) for child in contents.values()])
+    parts = tuple([_skeleton(contents[key], leaves) for key in contents])
     return type(node), tuple(contents), parts
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from helpers import forget_programs
 
-from arrayflows import execution
 from arrayflows_numpy import kernels, native
 
 
@@ -18,9 +18,9 @@ def kernel(request, monkeypatch):
     if request.param == "fused" and not native.AVAILABLE:
         pytest.skip("Fused kernels need llvmlite.")
     monkeypatch.setattr(native, "AVAILABLE", request.param == "fused")
-    execution._compiled.cache_clear()  # a recorded program keeps its kernels
+    forget_programs()  # a recorded one keeps its kernels
     yield request.param
-    execution._compiled.cache_clear()
+    forget_programs()
 
 
 @pytest.fixture

@@ -4,10 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import host, perturbed
+from helpers import forget_programs, host, perturbed
 
 import arrayflows as af
-from arrayflows import execution
 from arrayflows.fusion import trace
 from arrayflows_numpy import kernels
 
@@ -17,7 +16,8 @@ xp = NUMPY.xp
 
 
 def elementary(x):
-    return xp.exp(x), xp.log(x), xp.log1p(x), xp.logaddexp(x, 1.0), xp.maximum(x, 0.5)
+    results = xp.exp(x), xp.expm1(x), xp.log(x), xp.log1p(x), xp.tanh(x)
+    return *results, xp.logaddexp(x, 1.0), xp.maximum(x, 0.5)
 
 
 def mixed(x, y, stack):
@@ -29,7 +29,7 @@ def stepwise_and_compiled(monkeypatch, compute):
     for patience in (2**80, 0):
         monkeypatch.setattr(kernels, "PATIENCE", patience)
         trace._fused.cache_clear()  # forget what is compiled already
-        execution._compiled.cache_clear()
+        forget_programs()
         results.append(compute())
     return results
 
@@ -39,9 +39,8 @@ def test_elementary_functions_match_libm(monkeypatch, dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)
     sizes = np.exp(rng.uniform(np.log(info.smallest_subnormal), np.log(info.max), 2000))
     special = [0, 1, -1, np.inf, -np.inf, np.nan, info.max, np.log(info.max) - 0.01]
-    x = np.concatenate([sizes, -sizes, rng.uniform(-80, 80, 2000), special]).astype(
-        dtype
-    )
+    middling = rng.uniform(-80, 80, 2000), rng.uniform(-2, 2, 2000)
+    x = np.concatenate([sizes, -sizes, *middling, special]).astype(dtype)
     stepwise, compiled = stepwise_and_compiled(
         monkeypatch, lambda: NUMPY.elementwise(elementary, [x], [False], ())
     )

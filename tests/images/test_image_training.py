@@ -14,7 +14,6 @@ from arrayflows.backend.group import Group
 from arrayflows.images.recipe import ImageRecipe
 from arrayflows.training.batches import Batches
 from arrayflows.training.data import open_data
-from arrayflows.training.pieces import count_pieces
 from arrayflows.training.rows import Form, Rows
 from arrayflows.training.stopping import Alarm
 
@@ -45,11 +44,13 @@ def test_every_backend_learns_and_takes_the_same_steps(backend):
 def test_pieces_take_the_step_of_the_whole_batch(backend, monkeypatch):
     options = {"context": np.eye(2)[np.arange(64) % 2], "epochs": 1}
     whole, _ = fit(glow(context=2, backend="numpy", dtype="float64"), PIXELS, **options)
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
-    monkeypatch.setattr("arrayflows.images.recipe.PIECE_ENTRIES", 1)
-    assert count_pieces(backend, 16, glow().recipe(False).piece_rows) > 1
+    for each in (backend, backend.stand_in() or backend):
+        monkeypatch.setattr(each, "count_pieces", lambda *sizes: 3)
     pieced, _ = fit(glow(context=2, dtype="float64"), PIXELS, **options)
     np.testing.assert_allclose(weights(pieced), weights(whole), atol=1e-6)
+    assert not np.array_equal(
+        weights(pieced), weights(whole)
+    )  # summed in another order
 
 
 def source(flip, training=True):

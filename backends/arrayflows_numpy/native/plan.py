@@ -98,12 +98,11 @@ class Plan(list[Step | Detour]):
         if not views[leader].array.size:
             return
         axes = _axes([view.array for view in views], leader)
-        if summing and len(axes) > 2:
-            raise NotImplementedError("NumPy may buffer this sum, and reorder it.")
+        if summing and not _has_one_order(axes):
+            raise NotImplementedError("NumPy may add these terms in another order.")
         if not summing:
-            axes[axes[0].size >= SHORT :] = sorted(
-                axes[axes[0].size >= SHORT :], reverse=True
-            )
+            fixed = axes[0].size >= SHORT
+            axes[fixed:] = sorted(axes[fixed:], reverse=True)
         inner, outer, *others = axes
         if math.prod([axis.size for axis in others]) > MOST_STEPS:
             raise NotImplementedError("The operands have too many axes.")
@@ -113,6 +112,14 @@ class Plan(list[Step | Detour]):
             starts = offsets + np.dot(index, [x.strides for x in others]).astype(int)
             operands = list(map(Operand, buffers, starts.tolist(), outer.strides))
             self.append(Step(loop, operands, [inner.size], inner.strides, outer.size))
+
+
+def _has_one_order(axes: Sequence[_Axis]) -> bool:
+    """Whether a sum is of one run of terms, or of the rows or columns of a matrix."""
+    real = [axis.strides for axis in axes if axis.size > 1]
+    summed = [total == 0 for total, *_ in real]
+    plain = all(term > 0 for _, term, _ in real)
+    return len(real) < 2 or (plain and sorted(summed) == [False, True])
 
 
 def strides_of(array: np.ndarray, ndim: int = 0) -> list[int]:
@@ -128,7 +135,9 @@ def _axes(arrays: Sequence[np.ndarray], leader: int) -> list[_Axis]:
     given = [axis for axis in map(_Axis, shape, strides) if axis.size > 1]
     axes: list[_Axis] = []
     for axis in sorted(given, key=lambda axis: abs(axis.strides[leader])):
-        if axes and axis.strides == tuple([axes[-1].size * x for x in axes[-1].strides]):
+        if axes and axis.strides == tuple(
+            [axes[-1].size * x for x in axes[-1].strides]
+        ):
             axes[-1] = _Axis(axes[-1].size * axis.size, axes[-1].strides)
         else:
             axes.append(axis)

@@ -72,7 +72,9 @@ class Planned(NDArrayOperatorsMixin):
         return copy._viewed(copy.array.reshape(shape))
 
     def ravel(self) -> "Planned":
-        return self.reshape(-1) if self.array.flags.c_contiguous else self._viewed_copy(-1)
+        return (
+            self.reshape(-1) if self.array.flags.c_contiguous else self._viewed_copy(-1)
+        )
 
     # Copies
 
@@ -111,7 +113,11 @@ class Planned(NDArrayOperatorsMixin):
         source = self if self.array.flags.c_contiguous else self.copy()
         rows = np.arange(len(self))[np.asarray(indices)]
         result = self._new(np.empty((*rows.shape, *self.shape[1:]), self.dtype))
-        views = source.view, self._operand(rows.ravel(), np.dtype(np.int64)), result.view
+        views = (
+            source.view,
+            self._operand(rows.ravel(), np.dtype(np.int64)),
+            result.view,
+        )
         self.plan.once(machine.gather(), views, [rows.size, self.array[:1].nbytes])
         return result
 
@@ -154,7 +160,9 @@ class Planned(NDArrayOperatorsMixin):
         total[...] = 0
         views = total.view, self._operand(self, total.dtype), total.view
         self.plan.each(loop_of(np.add, (total.dtype,) * 3), views, summing=True)
-        axes = normalize_axis_tuple(range(self.ndim) if axis is None else axis, self.ndim)
+        axes = normalize_axis_tuple(
+            range(self.ndim) if axis is None else axis, self.ndim
+        )
         return total if keepdims else total._viewed(total.array.squeeze(axes))
 
     def __array_function__(
@@ -190,7 +198,9 @@ def _where(condition: Any, a: Any, b: Any) -> Planned:
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Planned:
-    result = _first_planned(arrays)._new(np.concatenate([*map(_array_of, arrays)], axis))
+    result = _first_planned(arrays)._new(
+        np.concatenate([*map(_array_of, arrays)], axis)
+    )
     start, before = 0, [slice(None)] * (axis % result.ndim)
     for x in arrays:
         result[*before, start : start + x.shape[axis]] = x

@@ -52,7 +52,7 @@ def native_replay(
     plan = Plan()
     known: dict[Node, Any] = {x: Planned(plan, np.asarray(x.value)) for x in nodes}
     # What cannot be planned, or comes out otherwise, is still right as a replay.
-    with suppress(NotImplementedError, ValueError):
+    with suppress(NotImplementedError, ValueError), np.errstate(all="ignore"):
         for node in history(outputs):
             if node.name is not None:
                 known[node] = _planned(plan, node, known)

@@ -11,6 +11,7 @@ from typing import Any
 
 from arrayflows.autodiff.node import Node, history, nodes_in, parents
 from arrayflows.backend import Array, Program
+from arrayflows.backend.protocol import Settled
 
 Function = Callable[..., Any]
 
@@ -64,12 +65,14 @@ def replaying(
     """
 
     @lru_cache(maxsize=32)
-    def versions(signature: tuple[Any, ...]) -> list[Function]:
+    def versions(*signature: Any) -> list[Function]:
         return []
 
     def run(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
         arrays, count = (*fixed, *inputs), len(fixed)
-        known = versions(tuple([x if x is None else describe(x) for x in arrays]))
+        layouts = fixed.layouts if type(fixed) is Settled else None
+        others = inputs if layouts else arrays
+        known = versions(layouts, *[x if x is None else describe(x) for x in others])
         if not known:
             known.append(lambda *arrays: program(arrays[:count], *arrays[count:]))
         elif len(known) == 1:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Protocol, TypeAlias
 
@@ -20,6 +21,15 @@ Program: TypeAlias = Callable[..., tuple[Array, ...]]
 
 ADAM_DECAYS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
+
+
+class Settled(tuple[np.ndarray, ...]):
+    """Arrays that stay where they are, so that a program need describe them once."""
+
+    @cached_property
+    def layouts(self) -> str:
+        """A string, because it keeps its hash and is compared at once."""
+        return repr([(x.shape, x.strides, x.dtype.str) for x in self])
 
 
 class Random(Protocol):
@@ -47,6 +57,7 @@ class Backend(ABC):
         version: The framework's version.
         xp: Its Array API namespace.
         array_types: The classes of its arrays.
+        rebinds: Whether an array can be given other memory, which outdates its views.
         is_compiling: If the framework has a compiler that traces Python bytecode,
             a function that says whether it is doing so now.
     """
@@ -55,6 +66,7 @@ class Backend(ABC):
     version: str
     xp: Any
     array_types: tuple[type, ...]
+    rebinds = False
     is_compiling: Callable[[], bool] | None = None
 
     def __repr__(self) -> str:

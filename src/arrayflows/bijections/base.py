@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from arrayflows import checks, ops
+from arrayflows import checks, ops, shortcut
 from arrayflows.backend import Array, Shape, is_array
 from arrayflows.bijections.calling import (
     apply,
@@ -205,6 +205,12 @@ class Bijection(Module):
     def _evaluate(
         self, x: Any, context: Any, ndims: int | None, inverse: bool, wanted: Shape
     ) -> tuple[Array, ...]:
+        ndims = None if ndims is None else checks.count(ndims, "event_ndims", 0)
+        return shortcut.call(Bijection._run, self, x, context, ndims, inverse, wanted)
+
+    def _run(
+        self, x: Any, context: Any, ndims: int | None, inverse: bool, wanted: Shape
+    ) -> tuple[Array, ...]:
         self, x, context = self._place(x, context)
         ndims = self._check_ndims(ndims, first(x), inverse)
         x = conform(self, x, inverse)
@@ -228,7 +234,7 @@ class Bijection(Module):
 
     def _check_ndims(self, ndims: int | None, x: Array, inverse: bool) -> int:
         least = fewest(self, inverse)
-        ndims = least if ndims is None else checks.count(ndims, "event_ndims", 0)
+        ndims = least if ndims is None else ndims
         if not least <= ndims <= x.ndim:
             raise ValueError(
                 f"{type(self).__name__} needs event_ndims of at least {least} and at "

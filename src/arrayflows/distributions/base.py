@@ -4,7 +4,7 @@ import math
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from arrayflows import checks, ops
+from arrayflows import checks, ops, shortcut
 from arrayflows.backend import Array, Random, Shape, get_backend, is_array
 from arrayflows.backend.rows import GPU_ENTRIES, HOST_ENTRIES, block_ends, cut
 from arrayflows.backend.transfer import transfer
@@ -121,8 +121,8 @@ class Distribution(Module):
         It is −inf outside the support, and NaN only where the input holds NaN.
         """
         x, context = _by_name(self, x, "x"), _by_name(self, context, "context")
-        if self.batch_shape or not is_bulky(self, x, context, self.event_shape):
-            return self._score(x, context)[0]
+        if not is_bulky(self, x, context, self.event_shape) or self.batch_shape:
+            return shortcut.call(Distribution._score, self, x, context)[0]
         paired = context is not None and context.ndim == 2
         blocks = (
             self._score(cut(x, *ends), cut(context, *ends) if paired else context)

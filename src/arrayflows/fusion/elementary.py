@@ -1,4 +1,4 @@
-"""exp and log as plain arithmetic, because calls to libm keep a loop from vectorising.
+"""Elementary functions as plain arithmetic, because libm works on one number at a time.
 
 Each is within about three units in the last place, and keeps NaN and infinity right.
 """
@@ -62,6 +62,19 @@ def exp(xp: Any, x: Array) -> Array:
     return _polynomial(r, taylor) * record("into_exponent", _into_exponent, (shifted,))
 
 
+def expm1(xp: Any, x: Array) -> Array:
+    """exp(x) − 1, by its series where the subtraction would cancel."""
+    terms = 10 if x.dtype == np.float32 else 18
+    series = [1 / math.factorial(n + 1) for n in range(terms)]
+    return xp.where((x > -0.9) & (x < 0.9), x * _polynomial(x, series), exp(xp, x) - 1)
+
+
+def tanh(xp: Any, x: Array) -> Array:
+    """(1 − e) / (1 + e) with e = exp(−2|x|), and the sign of x."""
+    fall = expm1(xp, xp.where(x < 0, 2 * x, -2 * x))
+    return xp.where(x < 0, fall, -fall) / (2 + fall)
+
+
 def log(xp: Any, x: Array) -> Array:
     """k·ln 2 + 2·atanh((m − 1)/(m + 1)) for x = 2ᵏ·m with m near 1."""
     info = np.finfo(x.dtype)
@@ -110,5 +123,7 @@ def _add(xp: Any, a: Array, b: Array) -> Array:
 def as_arithmetic(kernel: Kernel) -> Kernel:
     """Rewrite a kernel in operations that SIMD units and NumPy round alike."""
     with np.errstate(all="ignore"):
-        kernel = kernel.rewritten({"exp": exp, "log": log, "log1p": log1p})
+        kernel = kernel.rewritten(
+            {f.__name__: f for f in (exp, expm1, log, log1p, tanh)}
+        )
         return kernel.rewritten({"add": _add}) if kernel.dtype == "float32" else kernel

@@ -16,16 +16,15 @@ from arrayflows.backend.transfer import dtype_name
 # What a kernel may contain. A function that needs more runs unfused.
 OPERATIONS = frozenset(
     {"add", "subtract", "multiply", "divide", "negative", "where"}
-    | {"sqrt", "exp", "log", "log1p"}
+    | {"sqrt", "exp", "expm1", "log", "log1p", "tanh"}
     | {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
     | {"logical_and", "logical_or", "logical_not"}
 )
 
 
 def _maximum(xp: Any, a: Array, b: Array) -> Array:
-    return xp.where(
-        a != a, a, xp.where(a > b, a, b)
-    )  # a NaN on either side comes through
+    """A NaN on either side comes through."""
+    return xp.where(a != a, a, xp.where(a > b, a, b))
 
 
 def _logaddexp(xp: Any, a: Array, b: Array) -> Array:

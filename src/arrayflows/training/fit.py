@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from arrayflows import checks
 from arrayflows.backend.group import Group
 from arrayflows.distributions.base import Distribution
-from arrayflows.placement import home_of, stand_in_for
+from arrayflows.placement import home_of
+from arrayflows.portable import stand_in_for
 from arrayflows.training.batches import Batches
 from arrayflows.training.calibration import calibrate
 from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_alike

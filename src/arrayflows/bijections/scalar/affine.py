@@ -3,7 +3,7 @@
 from typing import Any
 
 from arrayflows import ops
-from arrayflows.backend import Array
+from arrayflows.backend import Array, backend_of
 from arrayflows.bijections.scalar.base import ScalarBijection
 from arrayflows.params import is_shape, nonzero_parameter, parameter
 
@@ -117,15 +117,27 @@ class BoundedAffine(ScalarBijection):
         return self.pull(y, None)[0]
 
     def log_derivative(self, x: Array, y: Array) -> Array:
-        return self._log_scale()
+        return self.push(x, None)[1]
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        log_scale = self._log_scale()
-        return x * ops.namespace(x).exp(log_scale) + self.shift, log_scale
+        return self._map(x, inverse=False)
 
     def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        log_scale = -self._log_scale()
-        return (y - self.shift) * ops.namespace(y).exp(log_scale), log_scale
+        return self._map(y, inverse=True)
 
-    def _log_scale(self) -> Array:
-        return self.bound * ops.namespace(self.raw_scale).tanh(self.raw_scale)
+    def _map(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+        operands = x, self.shift, self.raw_scale, self.bound
+        y, log_det = backend_of(x).elementwise(
+            _bounded_affine, operands, [False] * 4, (inverse,)
+        )
+        return y, log_det
+
+
+def _bounded_affine(
+    x: Array, shift: Array, raw_scale: Array, bound: Array, inverse: bool
+) -> tuple[Array, Array]:
+    xp = ops.namespace(x)
+    log_scale = bound * xp.tanh(raw_scale)
+    if inverse:
+        return (x - shift) * xp.exp(-log_scale), -log_scale
+    return x * xp.exp(log_scale) + shift, log_scale

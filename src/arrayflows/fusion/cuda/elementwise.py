@@ -29,7 +29,9 @@ EXPRESSIONS = {
     "logical_and": "{} && {}",
     "logical_or": "{} || {}",
     "logical_not": "!{}",
-    **{name: name + "({})" for name in ("sqrt", "exp", "log", "log1p")},
+    **{
+        name: name + "({})" for name in ("sqrt", "exp", "expm1", "log", "log1p", "tanh")
+    },
 }
 
 

@@ -30,8 +30,8 @@ FORMULAS = {
     **{
         name: name + "({})"
         for name in (
-            *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asinh", "atan", "atanh"),
-            *("expm1", "floor", "isnan", "isfinite"),
+            *("sin", "cos", "tan", "sinh", "cosh", "asinh", "atan", "atanh"),
+            *("floor", "isnan", "isfinite"),
         )
     },
     "abs": "fabs({})",
