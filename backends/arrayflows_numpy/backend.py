@@ -1,6 +1,5 @@
 """NumPy as a backend."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
@@ -17,14 +16,11 @@ from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.rows import map_chunks
 from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import kernels, native
-from arrayflows_numpy.chunks import THREAD_WORK, chunk_size, count_chunks, row_work
+from arrayflows_numpy.chunks import chunk_size, count_pieces
 from arrayflows_numpy.namespace import Shortcuts
 from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.native.replay import record_natively
 from arrayflows_numpy.threads import BLAS, cores, share
-
-# Each piece of a batch leaves a whole gradient in memory.
-MOST_PIECES = 16
 
 
 class NumpyNode(Node):
@@ -106,17 +102,12 @@ class NumpyBackend(TapeBackend):
         rows = inputs[0].shape[0]  # type: ignore[union-attr]
         if rows == 1:
             return program(fixed, *inputs)
-        size = chunk_size(rows, width, row_work(fixed, width))
+        size = chunk_size(rows, fixed, width)
         with self.alone():
             return map_chunks(np, program, fixed, inputs, size, self.in_parallel)
 
     def count_pieces(self, rows: int, weights: Sequence[Array], width: int) -> int:
-        work = 3 * row_work(weights, width)  # a gradient takes two more products
-        chunks = count_chunks(rows, width, work)
-        if chunks == 1:
-            return 1
-        threads = min(self._threads(), rows * work // THREAD_WORK, max(rows // 32, 2))
-        return min(threads * math.ceil(chunks / threads), rows, MOST_PIECES)
+        return count_pieces(rows, weights, width, self._threads())
 
     def in_parallel(self, task: Callable[[int], None], items: range) -> None:
         share(task, items, self._threads())

@@ -32,8 +32,10 @@ class Shortcuts:
     @staticmethod
     def sum(x: Array, axis: Any = None, **options: Any) -> Array:
         # BLAS adds up short rows many times faster. Long ones need a pairwise sum.
-        if axis in ((1,), (-1,)) and not options and x.ndim == 2:
-            ones = _ONES.get(x.dtype)
-            if ones is not None and x.shape[1] <= len(ones):
+        ones = _ONES.get(x.dtype)
+        if ones is not None and x.ndim == 2 and not options:
+            if axis in ((1,), (-1,)) and x.shape[1] <= len(ones):
                 return x @ ones[: x.shape[1]]
+            if axis in (0, (0,)) and x.shape[0] <= len(ones):
+                return ones[: x.shape[0]] @ x
         return np.add.reduce(x, axis, **options)

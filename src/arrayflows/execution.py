@@ -37,8 +37,8 @@ def run(
     backend, ndim = backend_of(arrays[0]), len(rows or ())
     leaves, structure = flatten(module)
     present = [x for x in inputs if x is not None]
-    as_written = rows is None or structure.opaque
-    if as_written or backend.is_traced([*present, *leaves]) or whole.get():
+    watched = backend.is_traced([*present, *leaves])
+    if rows is None or structure.opaque or watched or whole.get():
         context = _across_rows(context, rows or ())
         return backend.call(function, module, *arrays, context, *options)
 

@@ -46,7 +46,8 @@ def _is_small(module: Module, inputs: list[Any]) -> bool:
     backend, held = backend_of(first), holdings(module)
     if held.place and (held.hosted or held.place != (backend, "cpu")):
         return False
-    if backend.is_traced([*inputs, *flatten(module).leaves]) or not backend.stand_in():
+    own = flatten(module).leaves if held.place else ()
+    if backend.is_traced([*inputs, *own]) or not backend.stand_in():
         return False
     # Whether a module may be narrowed can depend on its values.
     wide = "float64" in held.dtypes and (held.place or not held.only_numbers)

@@ -149,7 +149,8 @@ def test_equal_values_of_different_types_share_no_program(backend):
         assert host(Typed((value,)).forward(x))[0] == len(repr(value))
 
 
-def test_repeated_calls_and_fits_leave_nothing_behind(backend):
+def test_repeated_calls_and_fits_leave_nothing_behind(backend, monkeypatch):
+    monkeypatch.setattr("arrayflows_numpy.native.replay.PATIENCE", -1)  # compile first
     calls, fits = (10_000, 200) if backend.name == "numpy" else (1000, 20)
     options = {"epochs": 2, "validation": 0, "progress": False}
 

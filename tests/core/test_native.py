@@ -25,7 +25,12 @@ PLANNED = {
     "selection": lambda a, b: xp.where((a > 0) & ~(b < a), a, -np.inf),
     "casts": lambda a, b: xp.astype(a, np.float64) + xp.astype(a > b, np.float32),
     "products": lambda a, b: (a @ b.mT) @ (a @ b[0]) + b[:, 0] @ a @ b[1],
-    "sums": lambda a, b: xp.sum(a + 1, axis=0) + xp.sum(a * b) + xp.sum(a[:2], axis=(1,))[0],
+    "sums": lambda a, b: (
+        xp.sum(a + 1, axis=-2)
+        + xp.sum(b, axis=0)
+        + xp.sum(a * b)
+        + xp.sum(a[:2], axis=(1,))[0]
+    ),
     "joins": lambda a, b: xp.concat([a, xp.stack([b[0], a[1]]), xp.ones_like(b)]),
     "copies": lambda a, b: xp.reshape(a.mT, (-1,))[::-2] + xp.zeros_like(b)[0, 0],
     "rows": lambda a, b: NUMPY.permute(a, tuple(range(len(a)))[::-1]) - xp.tril(b, k=1),

@@ -89,20 +89,26 @@ class Plan(list[Step | Detour]):
             operands = [Operand(view.buffer, view.offset) for view in views]
             self.append(Step(loop, operands, sizes, strides))
 
-    def each(self, loop: Loop, views: Sequence[View], summing: bool = False) -> None:
-        """Apply a loop over one axis to all entries of views that broadcast together.
+    def each(self, loop: Loop, views: Sequence[View], any_axis: bool = False) -> None:
+        """Apply a loop to views that broadcast to the last, which is its result.
 
-        The last view is the result. A sum goes through its terms as NumPy does.
+        It runs along the result's innermost axis, unless `any_axis` will do: some of
+        NumPy's loops go wrong on a result with gaps.
         """
-        leader = 1 if summing else -1
-        if not views[leader].array.size:
-            return
-        axes = _axes([view.array for view in views], leader)
-        if summing and not _has_one_order(axes):
-            raise NotImplementedError("NumPy may add these terms in another order.")
-        if not summing:
-            fixed = axes[0].size >= SHORT
-            axes[fixed:] = sorted(axes[fixed:], reverse=True)
+        if views[-1].array.size:
+            axes = _axes([view.array for view in views], leader=-1)
+            kept = not any_axis or axes[0].size >= SHORT
+            self._walk(loop, views, axes[:kept] + sorted(axes[kept:], reverse=True))
+
+    def add_up(self, loop: Loop, terms: View, total: View) -> None:
+        """Add terms to a total that broadcasts to them, in NumPy's own order."""
+        if terms.array.size:
+            axes = _axes([total.array, terms.array, total.array], leader=1)
+            if not _has_one_order(axes):
+                raise NotImplementedError("NumPy may add these terms in another order.")
+            self._walk(loop, [total, terms, total], axes)
+
+    def _walk(self, loop: Loop, views: Sequence[View], axes: Sequence[_Axis]) -> None:
         inner, outer, *others = axes
         if math.prod([axis.size for axis in others]) > MOST_STEPS:
             raise NotImplementedError("The operands have too many axes.")

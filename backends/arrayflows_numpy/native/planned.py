@@ -88,7 +88,7 @@ class Planned(NDArrayOperatorsMixin):
         # Of NumPy's loops that change nothing, those for integers are the fastest.
         bits = np.dtype(f"u{self.itemsize}")
         views = self._operand(value, self.dtype), self[index].view
-        self.plan.each(loop_of(np.positive, (bits, bits)), views)
+        self.plan.each(loop_of(np.positive, (bits, bits)), views, any_axis=True)
 
     def copy(self, order: Any = "C") -> "Planned":
         result = self._new(np.empty_like(self.array, order=order))
@@ -102,7 +102,7 @@ class Planned(NDArrayOperatorsMixin):
             return self.copy("K") if copy else self
         result = self._new(np.empty_like(self.array, dtype))
         loop = machine.cast(self.dtype.name, result.dtype.name)
-        self.plan.each(loop, [self.view, result.view])
+        self.plan.each(loop, [self.view, result.view], any_axis=True)
         return result
 
     def take(self, indices: np.ndarray, axis: int) -> "Planned":
@@ -158,8 +158,8 @@ class Planned(NDArrayOperatorsMixin):
     def _sum(self, axis: Any = 0, keepdims: bool = False) -> "Planned":
         total = self._new(np.add.reduce(self.array, axis, keepdims=True))
         total[...] = 0
-        views = total.view, self._operand(self, total.dtype), total.view
-        self.plan.each(loop_of(np.add, (total.dtype,) * 3), views, summing=True)
+        terms = self._operand(self, total.dtype)
+        self.plan.add_up(loop_of(np.add, (total.dtype,) * 3), terms, total.view)
         axes = normalize_axis_tuple(
             range(self.ndim) if axis is None else axis, self.ndim
         )
@@ -193,7 +193,7 @@ def _where(condition: Any, a: Any, b: Any) -> Planned:
     result = _first_planned(operands)._new(np.where(*map(_array_of, operands)))
     dtypes = np.dtype(bool), result.dtype, result.dtype
     views = [*map(result._operand, operands, dtypes), result.view]
-    result.plan.each(machine.where(result.itemsize), views)
+    result.plan.each(machine.where(result.itemsize), views, any_axis=True)
     return result
 
 

@@ -49,17 +49,17 @@ def native_replay(
     if not (record := follow(cls, function, arrays)):
         return None
     nodes, outputs = [x for x in record[0] if x is not None], record[1]
-    plan = Plan()
+    plan, expected = Plan(), [x.value for x in outputs]
     known: dict[Node, Any] = {x: Planned(plan, np.asarray(x.value)) for x in nodes}
     # What cannot be planned, or comes out otherwise, is still right as a replay.
     with suppress(NotImplementedError, ValueError), np.errstate(all="ignore"):
         for node in history(outputs):
             if node.name is not None:
-                known[node] = _planned(plan, node, known)
+                # The plan's arrays take the place of the record's in memory.
+                known[node], node.value = _planned(plan, node, known), None
         views = [[known[x].view for x in each] for each in (nodes, outputs)]
         routine = Routine(plan, *views)
-        results = routine(*[x.value for x in nodes])
-        if all(map(_is_same, results, [x.value for x in outputs])):
+        if all(map(_is_same, routine(*[x.value for x in nodes]), expected)):
             return lambda *arrays: routine(*[x for x in arrays if x is not None])
     return None
 
@@ -92,7 +92,9 @@ def _detour(plan: Plan, node: Node, known: dict[Node, Any]) -> Any:
             target[...] = value
 
     results = [Planned(plan, np.empty_like(x)) for x in _parts(node.value)]
-    plan.append(Detour(fill, [x.view for x in (*map(known.get, sources), *results)]))
+    plan.append(
+        Detour(fill, [known[x].view for x in sources] + [x.view for x in results])
+    )
     return results if isinstance(node.value, tuple | list) else results[0]
 
 

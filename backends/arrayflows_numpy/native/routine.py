@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,11 @@ class Routine:
         results = {x.buffer: None for x in outputs if x.buffer not in given}
         self._results = [buffer.array.nbytes for buffer in results]
         self._homes = {x: (index, 0) for index, x in enumerate([*given, *results])}
-        self._anchor, self._kept = np.empty(1), []
+        self._anchor = np.empty(1)
+        self._kept: list[np.ndarray] = []  # what the tables point into
         self._scratch = self._settle(plan, len(self._homes))
         self._stages: list[Callable[[Arrays], object]] = []
+        steps: Any
         for kind, steps in groupby(plan, type):
             if kind is Step:
                 self._stages.append(self._table(list(steps)))
@@ -47,7 +50,7 @@ class Routine:
         arrays = [*map(np.asarray, inputs)]
         arrays += [np.empty(size, np.uint8) for size in self._results]
         memory = np.empty(self._scratch + CACHE_LINE, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
         arrays += memory[-address % CACHE_LINE :], self._anchor
         for stage in self._stages:
             stage(arrays)
@@ -86,7 +89,8 @@ class Routine:
         """Write steps in the form that `machine.interpreter` describes."""
         from arrayflows_numpy.native.machine import interpreter
 
-        words, links = [0] * len(steps), []  # the latter must become addresses
+        words = [0] * len(steps)
+        links: list[int] = []  # the words that are to become addresses
         for number, (loop, operands, sizes, strides, repeats) in enumerate(steps):
             start = words[number] = len(words)
             end = start + 6 + 3 * len(operands)
@@ -110,7 +114,17 @@ class Routine:
         (index, home), x = self._homes[view.buffer], view.array
         shape, dtype, strides = x.shape, x.dtype, x.strides
         offset = home + view.offset if x.size else 0
-        return lambda arrays: np.ndarray(shape, dtype, arrays[index], offset, strides)
+        make: Any = np.ndarray if view.buffer.array.flags.forc else _view_past_gaps
+        return lambda arrays: make(shape, dtype, arrays[index], offset, strides)
+
+
+def _view_past_gaps(
+    shape: Any, dtype: np.dtype, owner: np.ndarray, offset: int, strides: Any
+) -> np.ndarray:
+    """As `numpy.ndarray`, for an input whose entries are not one block of memory."""
+    start = address_of(owner) + offset, not owner.flags.writeable
+    layout = {"shape": shape, "typestr": dtype.str, "strides": strides, "data": start}
+    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=owner))
 
 
 def _rounded(buffer: Buffer) -> int:
