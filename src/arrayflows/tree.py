@@ -13,6 +13,8 @@ from typing import (
     dataclass_transform,
 )
 
+import numpy as np
+
 from arrayflows.backend import Array, is_array
 from arrayflows.backend.registry import announce_module, is_compiling
 
@@ -82,8 +84,7 @@ def _read(value: Any) -> Any:
     if isinstance(value, Wrapped):
         return value.value
     if isinstance(value, tuple) and value:
-        # Shapes, masks and names, which may be long, are known by their ends.
-        if isinstance(value[0], (int, str)) and isinstance(value[-1], (int, str)):
+        if set(map(type, value)) <= {bool, int, str}:  # a mask may be long
             return value
         return _tuple(type(value), [_read(item) for item in value])
     if type(value) is dict:
@@ -102,7 +103,7 @@ def _seal(value: Any) -> Any:
         return _tuple(type(value), [_seal(item) for item in value])
     if isinstance(value, dict):
         return {key: _seal(item) for key, item in value.items()}
-    return value
+    return str(value) if isinstance(value, np.str_) else value  # which is an array too
 
 
 @dataclass_transform(eq_default=False)
@@ -292,6 +293,9 @@ class Structure:
                 return False
             self.skeleton = other.skeleton  # so that the next comparison is quick
         return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Structure, (self.skeleton,)  # hashes differ between processes
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """Make the module that holds `leaves`, which need not be arrays."""

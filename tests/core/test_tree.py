@@ -207,3 +207,11 @@ def test_jax_without_x64_never_narrows_a_flow_silently():
         with pytest.raises(ValueError, match="x64"):
             af.NSF(2, dtype="float64").to("jax")
         assert af.Affine(1.0, 2.0).to("jax").forward([1.0]).tolist() == [3.0]
+
+
+def test_fields_read_as_their_values_whatever_stands_beside_them():
+    class Mixed(af.Module):
+        items: tuple
+
+    first, value, name = Mixed((1, af.Const(2.0), np.str_("a"))).items
+    assert (first, value, type(name)) == (1, 2.0, str)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import perturbed
+from helpers import host, perturbed
 from small import fit, small_flow, table
 
 import arrayflows as af
@@ -81,3 +81,36 @@ def test_a_distribution_that_is_no_flow_keeps_its_class_and_its_names(tmp_path):
 def test_names_change_neither_the_paths_nor_the_printed_bijection(flow):
     assert af.parameters(flow).keys() == af.parameters(small_flow(2)).keys()
     assert repr(flow.bijection) == repr(small_flow(2).bijection)
+
+
+def test_the_bijection_of_a_flow_matches_frames_too(backend, flow, tmp_path):
+    af.save(flow.bijection, tmp_path / "bijection")
+    bijection, density = af.load(tmp_path / "bijection"), np.zeros(len(X))
+    for named, positional in [
+        (bijection.inverse(MIXED, MIXED), bijection.inverse(X, CONTEXT)),
+        (bijection.forward(pd.DataFrame(X), MIXED), bijection.forward(X, CONTEXT)),
+        (bijection.invert().forward(X, MIXED), bijection.inverse(X, CONTEXT)),
+        (
+            bijection.inverse_with_density(MIXED, density, MIXED)[1],
+            bijection.inverse_with_density(X, density, CONTEXT)[1],
+        ),
+    ]:
+        np.testing.assert_array_equal(host(named), host(positional))
+    with pytest.raises(TypeError, match=r"part of this Inverse knows .*\['a', 'b'\]"):
+        bijection.invert().forward(FRAME[["b", "a"]], CONTEXT)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        af.Normal([0.0, 3.0], 1.0),
+        af.Independent(af.StudentT(3.0, [0.0, 3.0]), 1),
+        af.Mixture(af.MultivariateNormal([[0.0, 3.0], [1.0, 2.0]], np.eye(2))),
+    ],
+)
+def test_any_distribution_keeps_names(start):
+    fitted, _ = fit(start, FRAME[["a", "b"]])
+    again, _ = fit(fitted, MIXED)
+    for each in (fitted, again):
+        assert (type(each), each.columns) == (type(start), ("a", "b"))
+        np.testing.assert_array_equal(each.log_prob(MIXED), each.log_prob(X))

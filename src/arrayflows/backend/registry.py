@@ -101,7 +101,8 @@ def backend_of(x: Array) -> Backend:
         return _by_type[cls]
     # Plugins are loaded only until one claims the array, so try the likely first.
     likely: Callable[[str], bool] = cls.__module__.startswith
-    for name in sorted(plugins(), key=lambda n: (n not in _by_name, not likely(n))):
+    names = plugins() if is_array(x) else ()
+    for name in sorted(names, key=lambda n: (n not in _by_name, not likely(n))):
         try:
             backend = get_backend(name)
         except ImportError:

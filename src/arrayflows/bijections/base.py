@@ -15,6 +15,7 @@ from arrayflows.bijections.calling import (
 from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import REALS, Interval
 from arrayflows.execution import line_up, run
+from arrayflows.frames import read_context, read_for_bijection
 from arrayflows.placement import as_array, bring_together
 from arrayflows.tree import Module
 
@@ -184,6 +185,7 @@ class Bijection(Module):
     def _carry(
         self, x: Any, density: Any, context: Any, inverse: bool
     ) -> tuple[Array, Array]:
+        x = read_for_bijection(self, x, inverse)
         x = x if self._takes_as_list(x) else as_array(x, "x")
         density, shape = as_array(density, "log_density"), tuple(first(x).shape)
         sizes = zip(density.shape, shape, strict=False)
@@ -206,7 +208,8 @@ class Bijection(Module):
         self, x: Any, context: Any, ndims: int | None, inverse: bool, wanted: Shape
     ) -> tuple[Array, ...]:
         ndims = None if ndims is None else checks.count(ndims, "event_ndims", 0)
-        return shortcut.call(Bijection._run, self, x, context, ndims, inverse, wanted)
+        x = read_for_bijection(self, x, inverse)
+        return shortcut.call(type(self)._run, self, x, context, ndims, inverse, wanted)
 
     def _run(
         self, x: Any, context: Any, ndims: int | None, inverse: bool, wanted: Shape
@@ -225,6 +228,7 @@ class Bijection(Module):
         return run(select, self, inputs, rows, ndims, inverse, wanted)
 
     def _place(self, x: Any, context: Any) -> tuple["Bijection", Array, Array | None]:
+        context = read_context(self, context)
         if self._takes_as_list(x):
             parts = [bring_together(self, part, context)[1] for part in x]
             self, _, context = bring_together(self, x[0], context)

@@ -67,7 +67,7 @@ class Rearrange(ShapeLayer):
             )
         return y
 
-    def _evaluate(
+    def _run(
         self, x: Any, context: Any, ndims: int | None, inverse: bool, wanted: Shape
     ) -> tuple[Array, ...]:
         # On its own, it can read a change of rank off its result.

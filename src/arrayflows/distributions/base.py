@@ -12,7 +12,7 @@ from arrayflows.bijections.base import Bijection
 from arrayflows.context import check_context, joint_batch
 from arrayflows.domains import REALS, Interval
 from arrayflows.execution import is_bulky, line_up, run
-from arrayflows.frames import Names, names_of, read_table
+from arrayflows.frames import Names, fitted_names, names_of, read_table
 from arrayflows.placement import adapt, as_array, bring_together, holdings, home_of
 from arrayflows.tree import Module, derived, walk
 
@@ -66,12 +66,12 @@ class Distribution(Module):
     @derived
     def columns(self) -> Names:
         """The names by which a data frame is matched: by default those of the parts."""
-        return names_within(self, "columns")
+        return fitted_names(self)[0] or names_within(self, "columns")
 
     @derived
     def context_columns(self) -> Names:
         """Likewise, for a context."""
-        return names_within(self, "context_columns")
+        return fitted_names(self)[1] or names_within(self, "context_columns")
 
     def embed(self, context: Array | None) -> tuple["Distribution", Array | None]:
         """Do the work on a context alone, before it is repeated for every point.

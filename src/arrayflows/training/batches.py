@@ -85,7 +85,7 @@ class Batches:
             while held < wanted:
                 pool.append(next(parts))
                 held += pool[-1].length
-            rows = _concatenate(pool)
+            rows = Rows.joined(pool)
             pool = [rows.slice(wanted, held)]
             yield self._stored(rows.slice(0, wanted)), last - first
 
@@ -118,10 +118,3 @@ class Batches:
 
 def _take(indices: Array, part: Array) -> Array:
     return ops.namespace(part).take(part, indices, axis=0)
-
-
-def _concatenate(pool: list[Rows]) -> Rows:
-    columns = zip(*pool, strict=True)
-    return Rows(
-        *[None if parts[0] is None else np.concatenate(parts) for parts in columns]
-    )
