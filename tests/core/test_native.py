@@ -11,7 +11,8 @@ import pytest
 from helpers import forget_programs, host, perturbed
 
 import arrayflows as af
-from arrayflows_numpy.native import replay
+from arrayflows.autodiff.node import record
+from arrayflows_numpy.native import plan, replay
 
 pytest.importorskip("llvmlite")
 NUMPY = af.get_backend("numpy")
@@ -112,6 +113,40 @@ def test_flows_turn_native_and_change_no_bit(monkeypatch, detours, build):
     assert set(detours) == {"pow"}  # of Adam's two bias corrections
 
 
+def test_a_kernel_takes_any_number_of_parameters(monkeypatch):
+    monkeypatch.setattr(replay, "PATIENCE", -1)
+    chain, x = af.Chain([af.Shift(float(i)) for i in range(100)]), np.arange(5000.0)
+    for _ in range(3):
+        np.testing.assert_array_equal(chain.forward(x), x + 4950)
+
+
+def test_a_copy_on_three_axes_is_planned_at_any_size(detours, monkeypatch):
+    """A kernel relies on this for its operands, and has no way round."""
+    monkeypatch.setattr(plan, "MOST_STEPS", 2)
+    x = np.arange(120.0).reshape(4, 5, 6)
+    native = replay.native_replay(NUMPY.node, lambda x: (xp.reshape(x.T, (-1,)),), [x])
+    np.testing.assert_array_equal(*native(-x), -x.T.ravel())
+    assert not detours
+
+
+def shifted_in_place(x):
+    x = x.copy()
+    x[1:] += x[:-1]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [(shifted_in_place, "f8"), (lambda x: x + 1, np.dtype("f4").newbyteorder())],
+)
+def test_zeros_hide_no_overlap_or_byte_order(function, dtype):
+    native = replay.native_replay(
+        NUMPY.node, lambda x: (record("own", function, (x,)),), [np.zeros(9, dtype)]
+    )
+    x = np.arange(9).astype(dtype)
+    np.testing.assert_array_equal(*native(x), function(x))
+
+
 def test_results_share_no_memory_with_later_ones(backend, monkeypatch):
     monkeypatch.setattr(replay, "PATIENCE", -1)
     flow, x = perturbed(af.NSF(2, layers=1)), np.linspace(-1, 1, 12, dtype="f4")
@@ -162,7 +197,8 @@ def test_processes_that_start_together_write_no_file(tmp_path):
     script = """
 import os, sys, numpy as np, arrayflows as af
 def refuse(event, args):
-    writing = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+    opening = event == "open" and args[0] != os.devnull
+    writing = opening and args[2] & (os.O_WRONLY | os.O_RDWR)
     assert not (writing or event == "os.mkdir"), args
 sys.addaudithook(refuse)
 x = np.zeros((50_000, 2), "f4")

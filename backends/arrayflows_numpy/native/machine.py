@@ -37,7 +37,8 @@ def interpreter() -> Callable[[int, int, list[np.ndarray]], object]:
     """
 
     def write(builder: Any, table: Any, count: Any, buffers: Any) -> None:
-        addresses = builder.ptrtoint(builder.alloca(WORD, 64), WORD)
+        room = builder.alloca(WORD, _most_operands(builder, table, count))
+        addresses = builder.ptrtoint(room, WORD)
         arrays = word(builder, buffers, HEAD + 1)  # a list's `ob_item`
         with counting(builder, count) as index:
             entry = word(builder, table, index)
@@ -56,6 +57,16 @@ def interpreter() -> Callable[[int, int, list[np.ndarray]], object]:
 
     arguments = ctypes.c_int64, ctypes.c_int64, ctypes.py_object
     return ctypes.CFUNCTYPE(None, *arguments)(compile_function(3, write))
+
+
+def _most_operands(builder: Any, table: Any, count: Any) -> Any:
+    """There is no limit, since a kernel may take every parameter of a model."""
+    most = builder.alloca(WORD)
+    builder.store(WORD(0), most)
+    with counting(builder, count) as index:
+        pair = word(builder, table, index, 5), builder.load(most)
+        builder.store(builder.select(builder.icmp_signed(">", *pair), *pair), most)
+    return builder.load(most)
 
 
 def _entrywise(kinds: list[Any], compute: Callable[..., Any]) -> Loop:

@@ -12,7 +12,7 @@ from arrayflows_numpy.native.loops import Loop
 
 # An inner loop shorter than this gives way to the longest axis.
 SHORT = 12
-# An operation that would take more steps than this is left to Python.
+# An operation on four axes or more is left to Python if it takes more steps than this.
 MOST_STEPS = 512
 
 
@@ -95,6 +95,8 @@ class Plan(list[Step | Detour]):
         It runs along the result's innermost axis, unless `any_axis` will do: some of
         NumPy's loops go wrong on a result with gaps.
         """
+        if any(_is_overwritten(view, views[-1]) for view in views[:-1]):
+            raise NotImplementedError("NumPy would first copy this operand.")
         if views[-1].array.size:
             axes = _axes([view.array for view in views], leader=-1)
             kept = not any_axis or axes[0].size >= SHORT
@@ -110,7 +112,7 @@ class Plan(list[Step | Detour]):
 
     def _walk(self, loop: Loop, views: Sequence[View], axes: Sequence[_Axis]) -> None:
         inner, outer, *others = axes
-        if math.prod([axis.size for axis in others]) > MOST_STEPS:
+        if len(others) > 1 and math.prod([x.size for x in others]) > MOST_STEPS:
             raise NotImplementedError("The operands have too many axes.")
         offsets = np.array([view.offset for view in views])
         buffers = [view.buffer for view in views]
@@ -118,6 +120,14 @@ class Plan(list[Step | Detour]):
             starts = offsets + np.dot(index, [x.strides for x in others]).astype(int)
             operands = list(map(Operand, buffers, starts.tolist(), outer.strides))
             self.append(Step(loop, operands, [inner.size], inner.strides, outer.size))
+
+
+def _is_overwritten(source: View, target: View) -> bool:
+    """Whether filling `target` may change entries of `source` before they are read."""
+    a, b = source.array, target.array
+    if source.buffer is not target.buffer or not np.may_share_memory(a, b):
+        return False
+    return (source.offset, a.shape, a.strides) != (target.offset, b.shape, b.strides)
 
 
 def _has_one_order(axes: Sequence[_Axis]) -> bool:

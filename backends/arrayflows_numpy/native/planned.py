@@ -101,6 +101,8 @@ class Planned(NDArrayOperatorsMixin):
         if dtype == self.dtype:
             return self.copy("K") if copy else self
         result = self._new(np.empty_like(self.array, dtype))
+        if not (self.dtype.isnative and result.dtype.isnative):
+            raise NotImplementedError("No step swaps bytes.")
         loop = machine.cast(self.dtype.name, result.dtype.name)
         self.plan.each(loop, [self.view, result.view], any_axis=True)
         return result
