@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -35,7 +35,10 @@ def share(task: Callable[[int], None], items: range, threads: int) -> None:
             for _ in pending:  # after an error or Ctrl-C, stop the others too
                 pass
 
-    helpers = [_pool().submit(work) for _ in range(min(threads, len(items)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # the pool closes as soon as the main thread ends
+        for _ in range(min(threads, len(items)) - 1):
+            helpers.append(_pool().submit(BLAS.held()(work)))
     try:
         work()
     finally:
@@ -45,58 +48,59 @@ def share(task: Callable[[int], None], items: range, threads: int) -> None:
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries() -> Any:
+    """The BLAS libraries that are loaded, or None if they cannot be controlled."""
     if find_spec("threadpoolctl") is None:
-        return []
+        return None
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _limits() -> list[int]:
+    libraries = _libraries().lib_controllers if _libraries() else []
+    return [library.get_num_threads() or 1 for library in libraries]
 
 
 class _Blas:
-    """BLAS's limit on threads, which is the whole process's.
+    """BLAS's limit on threads.
 
     Its own threads gain little on a flow's small products, and spin against each other
     on busy cores. So it is held to one, and its limit says how many of ours to use.
+
+    In some builds the limit is the whole process's, and in others each thread's. Both
+    are served if every thread lowers what it finds raised, and undoes only that.
     """
 
     def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._limits: list[int] = []
+        self._lock = threading.Lock()
+        self._holds: dict[ExitStack, int] = {}  # what puts each limit back
 
     def threads(self) -> int:
         """The limit that the user has set."""
         with self._lock:
-            return min(self._limits if self._holders else self._read(), default=1)
-
-    def _read(self) -> list[int]:
-        return [library.get_num_threads() for library in _libraries()]
-
-    def _write(self, limits: list[int]) -> None:
-        for library, limit in zip(_libraries(), limits, strict=False):
-            library.set_num_threads(limit)
+            return max([min(_limits(), default=1), *self._holds.values()])
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Hold it to one thread, until the last of all callers is done."""
-        with self._lock:
-            if not self._holders:
-                self._limits = self._read()
-                self._write([1] * len(self._limits))
-            self._holders += 1
+        """Hold it to one thread."""
+        undo = ExitStack()
         try:
+            with self._lock:
+                if max(limits := _limits(), default=1) > 1:
+                    undo.enter_context(_libraries().limit(limits=1))
+                    self._holds[undo] = min(limits)
             yield
         finally:
             with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._write(self._limits)
+                self._holds.pop(undo, None)
+                undo.close()
 
     def forget_holders(self) -> None:
         """For a forked child, which has none of its parent's threads."""
-        if self._holders:
-            self._write(self._limits)
-        self._lock, self._holders = threading.Lock(), 0
+        self._lock = threading.Lock()
+        while self._holds:
+            self._holds.popitem()[0].close()
 
 
 BLAS = _Blas()

@@ -1,5 +1,6 @@
 """Writing a C function as LLVM instructions, and compiling it for this processor."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,13 @@ POINTER = ir.PointerType()
 
 _compiling = threading.Lock()
 _engines: list[Any] = []  # each owns the memory of its function
+
+if hasattr(os, "register_at_fork"):  # a child could never finish another thread's work
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
 
 def compile_function(arity: int, write: Callable[..., None]) -> int:
