@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import safetensors.numpy
-from data.make_sample import DENSITIES, SAMPLE
+from data.make_sample import SAMPLE, SAMPLES
 from helpers import host, perturbed
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -170,9 +170,10 @@ def test_safetensors_reads_the_arrays_by_their_paths(path):
 # The committed sample of format version 1
 
 
-def test_the_sample_gives_its_recorded_densities():
-    models = af.load(SAMPLE, backend="numpy").models
-    records = json.loads(DENSITIES.read_text())
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.stem)
+def test_the_sample_gives_its_recorded_densities(sample):
+    models = af.load(sample, backend="numpy").models
+    records = json.loads(sample.with_suffix(".json").read_text())
     assert records.keys() == models.keys()
     for name, record in records.items():
         density = models[name].log_prob(record["x"], record["context"])
@@ -187,8 +188,9 @@ def test_the_sample_holds_every_built_in_class_with_its_present_fields():
             saved[node["class"]] = set(node["fields"])
         return node
 
-    with safetensors.safe_open(SAMPLE, "np") as file:
-        json.loads(file.metadata()["structure"], object_hook=note)
+    for sample in SAMPLES:
+        with safetensors.safe_open(sample, "np") as file:
+            json.loads(file.metadata()["structure"], object_hook=note)
     built_in = {  # an adapter's own layers live inside its host, and are never saved
         name: cls
         for name, cls in tree.classes.items()

@@ -1,7 +1,7 @@
-"""Write sample.safetensors, which holds every built-in class, and its densities.
+"""Write the samples that are missing. Together they hold every built-in class.
 
-Run this after adding a class or a field. If the old sample no longer loads, or gives
-other densities, then users' files are broken too: do not just write a new one.
+After adding a class or a field, add a sample to SAMPLES and run this. If an old one no
+longer loads, or gives other densities, then users' files are broken too.
 """
 
 import json
@@ -15,7 +15,6 @@ from arrayflows.training.checkpoint import Checkpoint
 from arrayflows.training.frames import Named
 
 SAMPLE = Path(__file__).with_name("sample.safetensors")
-DENSITIES = SAMPLE.with_suffix(".json")
 
 
 class Gallery(af.Module):
@@ -87,9 +86,23 @@ def others():
     return checkpoint, taken_apart(estimated())
 
 
-def main():
+def standardising():
+    """A flow that `fit` has given the units of its context."""
+    x, context = np.random.default_rng(0).normal(size=(2, 40, 2))
+    flow = af.RealNVP(2, 2, layers=2, hidden=(3,))
+    flow, _ = af.fit(flow, x, context=5 + 4 * context, epochs=1, progress=False)
+    return Gallery({"standardising": flow}, ())
+
+
+SAMPLES = {
+    SAMPLE: lambda: Gallery(models(), others()),
+    SAMPLE.with_stem("standardising"): standardising,
+}
+
+
+def write(gallery, file):
     rng = np.random.default_rng(0)
-    gallery = Gallery(models(), others()).to("numpy", dtype="float64")
+    gallery = gallery.to("numpy", dtype="float64")
     noisy = {
         path: value + 0.1 * rng.standard_normal(value.shape)
         for path, value in af.parameters(gallery).items()
@@ -105,12 +118,14 @@ def main():
             "context": None if context is None else context.tolist(),
             "log_prob": model.log_prob(x, context).tolist(),
         }
-    af.save(gallery, SAMPLE)
+    af.save(gallery, file)
     lines = [
         f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in records.items()
     ]
-    DENSITIES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    file.with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    main()
+    for file, make in SAMPLES.items():
+        if not file.exists():
+            write(make(), file)

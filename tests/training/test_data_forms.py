@@ -185,6 +185,31 @@ def test_columns_in_any_units_fit_as_standardised_ones_do(backend):
     assert af.parameters(scaled).keys() == af.parameters(plain).keys()
 
 
+@pytest.mark.parametrize(("mean", "spread"), [(170, 10), (1e4, 1e3), (0, 1e-4)])
+def test_a_context_in_any_units_gives_the_true_density(backend, mean, spread):
+    rng = np.random.default_rng(0)
+    standard, noise = rng.normal(size=(2000, 1)), rng.normal(size=(2000, 2))
+    x, context = standard * [1, -1] + 0.3 * noise, mean + spread * standard
+    true = -(noise**2).sum(axis=1) / 2 - np.log(2 * np.pi * 0.3**2)
+    flow, _ = fit(small_flow(1), x, context=context, epochs=60, learning_rate=0.02)
+    assert host(flow.log_prob(x, context)).mean() == pytest.approx(true.mean(), abs=0.1)
+    draws = host(flow.sample(1000, [mean + spread], rng=0))
+    np.testing.assert_allclose(draws.mean(axis=0), [1, -1], atol=0.1)
+
+
+def test_a_context_gets_its_units_once_and_with_any_base():
+    x, context = table(), table(seed=1) + np.array([0, 100])
+    start = small_flow(2, base=af.StudentT(4.0))
+    first, _ = fit(start, x, context=context, validation=0)
+    units = first.bijection.context_units
+    assert (units.shift[0], units.scale[0]) == (0, 1)
+    assert units.shift[1] == pytest.approx(context[:, 1].mean(), abs=0.1)
+    assert af.parameters(first).keys() == af.parameters(start).keys()
+    again, _ = fit(first, x, context=context + 50)
+    np.testing.assert_array_equal(again.bijection.context_units.shift, units.shift)
+    assert type(fit(start, x, context=table(seed=1))[0].bijection) is af.Chain
+
+
 def test_only_a_new_flow_on_a_standard_base_gets_units():
     def added(flow, x):
         fitted, _ = fit(flow, x, epochs=1, batch_size=8)

@@ -1,12 +1,12 @@
 """What the ready-made flows for tables share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from arrayflows import checks
-from arrayflows.backend import use_backend
+from arrayflows.backend import Array, use_backend
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.chain import Chain
 from arrayflows.bijections.linear import LULinear
@@ -17,12 +17,27 @@ from arrayflows.distributions.scalar import Normal
 from arrayflows.flows.flow import Flow, placed
 from arrayflows.params import Const
 from arrayflows.placement import home_of
-from arrayflows.training.calibration import is_untrained
+from arrayflows.training.calibration import Moments, is_untrained
 from arrayflows.training.rows import to_host
 from arrayflows.tree import substitute
 
 # Training soon learns a mean up to this size, and a spread between these two.
 REACH, FINEST = 3.0, 0.1
+
+
+class StandardisingChain(Chain):
+    """A chain whose layers see `context_units.inverse(context)` as their context."""
+
+    context_units: Affine
+
+    def __init__(self, layers: Iterable[Bijection], context_units: Affine) -> None:
+        super().__init__(layers)
+        self.context_units = context_units
+
+    def through(
+        self, x: Array, context: Array | None, inverse: bool
+    ) -> tuple[Array, Array]:
+        return super().through(x, self.context_units.untransform(context), inverse)
 
 
 class LayeredFlow(Flow):
@@ -88,20 +103,29 @@ class LayeredFlow(Flow):
 
     @property
     def needs_units(self) -> bool:
-        """Whether it is still the standard normal distribution that it began as."""
-        base = self.base
-        if type(base) is not Normal or self.batch_shape:
-            return False
-        standard = not to_host(base.loc).any() and (to_host(base.scale) == 1).all()
-        return standard and is_untrained(self.bijection.layers[-1])
+        """Whether it is still the identity map that it began as."""
+        return is_untrained(self.bijection.layers[-1])
 
-    def in_units(self, mean: np.ndarray, spread: np.ndarray) -> Self:
-        """End with a fixed shift and scale, if some columns are far from standard."""
+    def in_units(self, x: Moments, context: Moments | None) -> Self:
+        """Standardise the columns that are far from standard, by fixed affine maps."""
+        chain = self.bijection
+        if _is_standard(self.base) and (units := self._units(*x)):
+            chain = Chain([*chain.layers, units])
+        if context and (units := self._units(*context)):
+            chain = StandardisingChain(chain.layers, units)
+        return substitute(self, {"bijection": chain}.get)
+
+    def _units(self, mean: np.ndarray, spread: np.ndarray) -> Affine | None:
         far = (abs(mean) > REACH) | (spread > REACH) | (spread < FINEST)
         if not far.any():
-            return self
+            return None
         shift, scale = np.where(far, mean, 0.0), np.where(far, spread, 1.0)
         units = Affine(Const(shift), Const(scale))
-        units = placed(units, *home_of(self), self.fixed_dtype)
-        layers = (*self.bijection.layers, units)
-        return substitute(self, {"bijection.layers": layers}.get)
+        return placed(units, *home_of(self), self.fixed_dtype)
+
+
+def _is_standard(base: Distribution) -> bool:
+    """Any other base may have been chosen to suit the data's own units."""
+    if type(base) is not Normal or len(base.batch_shape) > 1:
+        return False
+    return not to_host(base.loc).any() and (to_host(base.scale) == 1).all()

@@ -1,8 +1,8 @@
 """Setting a new flow's units, and layers such as ActNorm, from the first rows.
 
-Such a flow has a property `needs_units`, and a method `in_units(mean, spread)`. Such a
-layer has a property `needs_calibration`, and a method `calibrated(mean, spread,
-inverse)`, for the moments of its input. Both methods return a replacement.
+Such a flow has a property `needs_units`, and a method `in_units(x, context)`, for the
+moments of each. Such a layer has a property `needs_calibration`, and a method
+`calibrated(mean, spread, inverse)`, for those of its input. Both return a replacement.
 """
 
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from arrayflows.training.rows import Rows, to_host, workplace
 from arrayflows.tree import flatten, substitute, walk
 
 D = TypeVar("D", bound=Distribution)
+Moments = tuple[np.ndarray, np.ndarray]  # the mean and the standard deviation
 
 # Units come from at least this many rows, however small the batches are.
 UNIT_ROWS = 200
@@ -43,9 +44,13 @@ def is_untrained(layer: Bijection) -> bool:
 def _in_units(flow: Any, source: Source, group: Group) -> Any:
     if not getattr(flow, "needs_units", False):
         return flow
-    x = np.sort(_first_rows(source, UNIT_ROWS).x, axis=0)
-    stray = int(STRAY * len(x))
-    return flow.in_units(*_moments(x.clip(x[stray], x[-1 - stray]), group))
+
+    def of_bulk(table: np.ndarray) -> Moments:
+        x, stray = np.sort(table, axis=0), int(STRAY * len(table))
+        return _moments(x.clip(x[stray], x[-1 - stray]), group)
+
+    x, context, _ = _first_rows(source, UNIT_ROWS)
+    return flow.in_units(of_bulk(x), None if context is None else of_bulk(context))
 
 
 def _with_layers_set(flow: D, source: Source, group: Group) -> D:
@@ -99,7 +104,7 @@ def _first_rows(source: Source, least: int) -> Rows:
     return Rows.joined(parts)
 
 
-def _moments(x: Array, group: Group) -> tuple[np.ndarray, np.ndarray]:
+def _moments(x: Array, group: Group) -> Moments:
     """The mean and standard deviation of each entry of the last axis.
 
     An entry that is constant but for rounding has a spread of 1.
