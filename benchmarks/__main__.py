@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 from . import (
+    breadth,
+    chores,
     flows,
     frameworks,
     images,
@@ -14,6 +16,7 @@ from . import (
     patches,
     posteriors,
     report,
+    starts,
     tables,
     variational,
 )
@@ -22,6 +25,9 @@ from .contenders import BACKENDS, PEERS
 
 SUITES = {
     "flows": flows,
+    "breadth": breadth,
+    "starts": starts,
+    "chores": chores,
     "loops": loops,
     "parts": parts,
     "memory": memory,
@@ -56,17 +62,31 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--shapes", nargs="+", type=Shape.parse, default=[small, large], help=sizes)
     add("--flow", choices=FLOWS, default=FLOWS[0], help="couplings unless it says")
     add("--bins", type=positive, default=8)
-    add("--work", nargs="+", choices=WORK, default=WORK)
+    add("--context", type=positive, default=0, help="its width")
+    add("--dtype", choices=["float32", "float64"], default="float32")
+    add("--work", nargs="+", choices=WORK, default=WORK[:3])
     add("--rows", nargs="+", type=positive, help="rows for log_prob and sample")
     add("--step-rows", nargs="+", type=positive, help="rows in a training batch")
     add("--steps", type=positive, help="steps in one call of fit (default: by size)")
     add("--only", nargs="+", choices=[*frameworks.NAMES, *PEERS])
     add("--rounds", type=positive, default=5, help="timed turns for each contender")
 
+    add = suites["breadth"].add_argument
+    add("--match", default="", help="only the cases whose names hold this text")
+    add("--only", nargs="+", choices=[*BACKENDS["cpu"], *PEERS])
+    add("--rounds", type=positive, default=2, help="timed turns for each contender")
+
+    for name in ("starts", "chores"):
+        add = suites[name].add_argument
+        add("--only", nargs="+", choices=[*BACKENDS["cpu"], "zuko", "flowjax"])
+        add("--rounds", type=positive, default=3, help="timed turns for each contender")
+
     add = suites["loops"].add_argument
+    add("--flow", choices=FLOWS, default=FLOWS[0], help="couplings unless it says")
+    add("--work", nargs="+", choices=WORK, default=["step"])
     add("--device", choices=list(BACKENDS), default="cpu")
     add("--shapes", nargs="+", type=Shape.parse, default=[small, large], help=sizes)
-    add("--rows", type=positive, default=512, help="rows in a training batch")
+    add("--rows", type=positive, default=512, help="rows in a batch")
     add("--only", nargs="+", choices=[*loops.LOOPS, *PEERS])
     add("--rounds", type=positive, default=5, help="timed turns for each contender")
 

@@ -20,8 +20,10 @@ def configure(device: str) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
-def from_numpy(framework: str, x: np.ndarray, device: str) -> Any:
+def from_numpy(framework: str, x: np.ndarray | None, device: str) -> Any:
     """Return ``x`` as the framework's own array, ready on the device."""
+    if x is None:
+        return None
     if framework == "torch":
         import torch
 

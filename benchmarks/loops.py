@@ -1,19 +1,19 @@
-"""Time a training step in the user's own torch or JAX loop, against the peers."""
+"""Time the adapters: a flow in the user's own torch loop, or under their own jit."""
 
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import arrayflows as af
 
 from . import contenders, report
 from .cases import Case
 from .contenders import PEERS, arrayflows
-from .flows import PAUSE_SECONDS, _print
+from .flows import COLUMNS, PAUSE_SECONDS, print_rows
 from .timing import Job, interleave
 
 LEGEND = """\
-Spline couplings, as features/hidden/layers, in float32. Every contender of a framework
+Flows are features/hidden/layers, in float32. Every contender of a framework
 runs the same loop: the mean of `log_prob`, its gradient, clipping and Adam. A ratio
 above 1 means that arrayflows is faster than the peer named.
 """
@@ -23,19 +23,22 @@ def in_torch(case: Case) -> Job:
     """The peers' eager loop, on the flow as an `nn.Module`."""
     from .contenders import torch_peer
 
-    module = af.interop.torch.as_module(arrayflows._flow(case, "torch"))
-    return torch_peer.job(case, module, module, module.sample)
+    module = af.interop.torch.as_module(arrayflows.perturbed(case, "torch"))
+    scored = module.sample_and_log_prob
+    return torch_peer.job(case, module, module, module.sample, scored)
 
 
 def in_jax(case: Case) -> Job:
     """The peers' jitted loop, on the flow as a pytree."""
     from .contenders import jax_peer
 
-    def sample(flow: Any, key: Any, rows: int) -> Any:
-        return flow.sample(rows, rng=key)
-
-    flow = arrayflows._flow(case, "jax")
-    return jax_peer.job(case, flow, type(flow).log_prob, sample)
+    return jax_peer.job(
+        case,
+        arrayflows.perturbed(case, "jax"),
+        lambda flow, x, c: flow.log_prob(x, c),
+        lambda flow, key, n, c: flow.sample(n, c, rng=key),
+        lambda flow, key, n, c: flow.sample_and_log_prob(n, c, rng=key),
+    )
 
 
 LOOPS = {"torch": in_torch, "jax": in_jax}
@@ -44,14 +47,16 @@ LOOPS = {"torch": in_torch, "jax": in_jax}
 def run(options: Namespace) -> None:
     """Print each shape's rows as soon as it has been measured."""
     print(LEGEND)
-    report.heading(
-        *("Flow", "Work", "Rows", "Contender", "Parameters", "Time (ms)", "Spread"),
-        *("First call (s)", "Against its framework's peers", "Against all peers"),
-    )
+    report.heading(*COLUMNS)
     for shape in options.shapes:
-        case = Case(shape, "step", options.rows, options.device)
-        builders = {
-            name: partial(LOOPS.get(name, partial(contenders.build, name)), case)
-            for name in options.only or [*LOOPS, *PEERS]
-        }
-        _print(case, interleave(builders, options.rounds, PAUSE_SECONDS[case.device]))
+        for work in options.work:
+            case = Case(
+                replace(shape, flow=options.flow), work, options.rows, options.device
+            )
+            builders = {
+                name: partial(LOOPS.get(name, partial(contenders.build, name)), case)
+                for name in options.only or [*LOOPS, *PEERS]
+                if contenders.suits(name, case.shape)
+            }
+            pause = PAUSE_SECONDS[case.device]
+            print_rows(case, interleave(builders, options.rounds, pause))

@@ -1,9 +1,10 @@
-"""Measure the memory that log_prob needs beyond its input and output (Linux only)."""
+"""Measure the memory that a call needs beyond its input and output (Linux only)."""
 
 import gc
 import re
 import time
 from argparse import Namespace
+from itertools import product
 from pathlib import Path
 
 from . import contenders, report
@@ -14,13 +15,15 @@ from .processes import in_fresh_process
 def run(options: Namespace) -> None:
     """Print one row for each flow and backend."""
     print("Peak resident memory of the first call, compilation included.\n")
-    report.heading("Flow", "Rows", "Backend", "Beyond input and output (MB)", "Seconds")
-    for shape in options.shapes:
-        case = Case(shape, "log_prob", options.rows)
+    report.heading(
+        "Flow", "Work", "Rows", "Backend", "Beyond input and output (MB)", "Seconds"
+    )
+    for shape, work in product(options.shapes, ("log_prob", "sample")):
+        case = Case(shape, work, options.rows)
         for backend in options.only:
             extra, seconds = in_fresh_process(_measure, backend, case)
             cells = f"{extra / 1e6:,.0f}", report.figure(seconds)
-            report.row(shape, f"{case.rows:,}", backend, *cells)
+            report.row(shape, work, f"{case.rows:,}", backend, *cells)
 
 
 def _measure(backend: str, case: Case) -> tuple[int, float]:
@@ -31,7 +34,7 @@ def _measure(backend: str, case: Case) -> tuple[int, float]:
     Path("/proc/self/clear_refs").write_text("5")
     before = _peak_bytes()
     seconds = job.seconds()
-    output = 4 * case.rows
+    output = 4 * case.rows * (case.shape.features if case.work == "sample" else 1)
     return _peak_bytes() - before - output, seconds
 
 

@@ -1,11 +1,12 @@
 """Print Markdown, one line at a time."""
 
-import os
 import platform
 import subprocess
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+
+from arrayflows_numpy.threads import cores
 
 from .contenders import PEERS
 
@@ -17,7 +18,7 @@ LIBRARIES = (
 
 def environment(device: str) -> None:
     """Print the hardware and the version of each library that is installed."""
-    print(f"- CPU: {_processor()}, {_cores()} cores, {platform.system()}")
+    print(f"- CPU: {_processor()}, {cores()} cores, {platform.system()}")
     if device == "cuda":
         print(f"- GPU: {_gpu()}")
     versions = [f"Python {platform.python_version()}"]
@@ -49,12 +50,6 @@ def _processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def _cores() -> int | None:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count()
 
 
 def _gpu() -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from .frameworks import free_memory, is_out_of_memory
 
-WARM_UP_CALLS = 3
+WARM_UP_SECONDS = 0.4  # after the first call
 TURN_SECONDS = 0.1  # a quick call is repeated to fill a turn
 
 
@@ -82,8 +82,10 @@ def interleave(
             jobs[name] = build()
             timing.parameters = jobs[name].parameters
             timing.first_call = jobs[name].seconds()
-            warm = min(jobs[name].seconds() for _ in range(WARM_UP_CALLS - 1))
-            calls[name] = math.ceil(TURN_SECONDS / warm)
+            warm = [jobs[name].seconds()]
+            while sum(warm) < WARM_UP_SECONDS:
+                warm.append(jobs[name].seconds())
+            calls[name] = math.ceil(TURN_SECONDS / min(warm))
     for _ in range(rounds):
         for name in list(jobs):
             with attempt(name) as timing:

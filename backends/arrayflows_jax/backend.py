@@ -116,6 +116,9 @@ class JaxBackend(Backend):
     def compile(self, program: Program) -> Program:
         return jax.jit(program)
 
+    def is_compiled(self, function: Callable[..., Any]) -> bool:
+        return isinstance(function, jax.stages.Wrapped)
+
     def map_rows(
         self,
         program: Program,

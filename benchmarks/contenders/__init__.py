@@ -6,7 +6,7 @@ and list it in ``PEERS`` with its framework.
 
 from importlib import import_module
 
-from ..cases import Case
+from ..cases import Case, Shape
 from ..timing import Job
 
 BACKENDS = {"cpu": ("numpy", "torch", "jax"), "cuda": ("torch", "jax", "cupy")}
@@ -17,8 +17,16 @@ PEERS = {
     "flowjax": "jax",
     "distrax": "jax",
 }
-# distrax has no autoregressive layers, and those of normflows are nflows' own.
-COUPLING_ONLY = ("distrax", "normflows")
+
+
+def suits(name: str, shape: Shape) -> bool:
+    """Whether a contender has this kind of flow."""
+    if name == "normflows":  # its autoregressive layers are nflows' own
+        plain = shape.flow != "additive" and not shape.context
+        return plain and not shape.autoregressive
+    if name == "distrax":
+        return not shape.autoregressive
+    return name not in ("zuko", "flowjax") or shape.features > 1
 
 
 def framework_of(name: str) -> str:
@@ -29,6 +37,10 @@ def framework_of(name: str) -> str:
 def build(name: str, case: Case) -> Job:
     """Prepare a contender's job, and check that its flow has the right size."""
     job: Job
+    if framework_of(name) == "jax":
+        import_module("jax").config.update(
+            "jax_enable_x64", case.shape.dtype == "float64"
+        )
     if name in PEERS:
         job = import_module(f".{name}", __name__).job(case)
     else:

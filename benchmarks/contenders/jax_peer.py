@@ -1,4 +1,4 @@
-"""What the JAX peers share: the three kinds of work, each under ``jax.jit``."""
+"""What the JAX peers share: the kinds of work, each under ``jax.jit``."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,49 +8,59 @@ import jax
 import optax
 
 from .. import frameworks
-from ..cases import Case
+from ..cases import Case, target
 from ..timing import Job
 
 
 def job(
     case: Case,
     parameters: Any,
-    log_prob: Callable[[Any, jax.Array], jax.Array],
-    sample: Callable[[Any, jax.Array, int], jax.Array],
+    log_prob: Callable[[Any, jax.Array, Any], jax.Array],
+    sample: Callable[[Any, jax.Array, int, Any], jax.Array],
+    scored: Callable[[Any, jax.Array, int, Any], Any],
 ) -> Job:
-    """Prepare the case for a flow given as functions of its parameters."""
+    """Prepare the case for a flow given as functions of its parameters and a context.
+
+    ``scored`` gives draws and their log-densities.
+    """
     # A flat list is the cheapest argument for a jitted function.
     leaves, structure = jax.tree.flatten(parameters)
     leaves = jax.device_put(leaves, jax.devices(case.device)[0])
     size = sum(leaf.size for leaf in leaves)
-    wait = jax.block_until_ready
+    wait, key = jax.block_until_ready, jax.random.key(0)
+    context = frameworks.from_numpy("jax", case.context(), case.device)
 
-    @jax.jit
-    def draw(leaves: list[jax.Array], key: jax.Array) -> jax.Array:
-        return sample(structure.unflatten(leaves), key, case.rows)
+    def draw(leaves: list[jax.Array], key: jax.Array, context: Any) -> jax.Array:
+        return sample(structure.unflatten(leaves), key, case.rows, context)
 
-    def evaluate(leaves: list[jax.Array], x: jax.Array) -> jax.Array:
-        return log_prob(structure.unflatten(leaves), x)
+    def evaluate(leaves: list[jax.Array], x: jax.Array, context: Any) -> jax.Array:
+        return log_prob(structure.unflatten(leaves), x, context)
 
     if case.work == "sample":
-        return Job(partial(draw, leaves, jax.random.key(0)), wait, size)
+        return Job(partial(jax.jit(draw), leaves, key, context), wait, size)
     x = frameworks.from_numpy("jax", case.data(), case.device)
     if case.work == "log_prob":
-        return Job(partial(jax.jit(evaluate), leaves, x), wait, size)
+        return Job(partial(jax.jit(evaluate), leaves, x, context), wait, size)
+
+    def loss(leaves: list[jax.Array], x: jax.Array, key: Any, context: Any) -> Any:
+        if case.work == "step":
+            return -evaluate(leaves, x, context).mean()
+        draws, log_q = scored(structure.unflatten(leaves), key, case.rows, context)
+        return (log_q - target(draws)).mean()
 
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1e-3))
     state = jax.device_put((leaves, optimizer.init(leaves)), x.device)
 
     @partial(jax.jit, donate_argnums=0)
-    def update(state: Any, x: jax.Array) -> tuple[Any, jax.Array]:
+    def update(state: Any, *batch: Any) -> tuple[Any, jax.Array]:
         leaves, moments = state
-        loss, gradients = jax.value_and_grad(lambda p: -evaluate(p, x).mean())(leaves)
+        value, gradients = jax.value_and_grad(loss)(leaves, *batch)
         changes, moments = optimizer.update(gradients, moments)
-        return (optax.apply_updates(leaves, changes), moments), loss
+        return (optax.apply_updates(leaves, changes), moments), value
 
     def step() -> object:
         nonlocal state
-        state, loss = update(state, x)
-        return state, loss
+        state, value = update(state, x, key, context)
+        return state, value
 
     return Job(step, wait, size, pipelined=True)

@@ -16,9 +16,20 @@ def job(case: Case) -> Job:
     shape = case.shape
     torch.manual_seed(0)
     layers = _autoregressive(shape) if shape.autoregressive else _couplings(shape)
-    base = distributions.StandardNormal([shape.features])
-    flow = flows.Flow(transforms.CompositeTransform(layers), base)
-    return torch_peer.job(case, flow, flow.log_prob, flow.sample)
+    transform = transforms.CompositeTransform(layers)
+    if shape.flow == "inverse-autoregressive":
+        transform = transforms.InverseTransform(transform)
+    flow = flows.Flow(transform, distributions.StandardNormal([shape.features]))
+
+    def scored(rows: int, context: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """As ``flow.sample_and_log_prob``, which draws in float32 alone."""
+        like = next(flow.parameters())
+        noise = like.new_empty(rows, shape.features).normal_()
+        context = None if context is None else context.expand(rows, -1)
+        x, log_det = transform.inverse(noise, context)
+        return x, -(noise**2).sum(1) / 2 - log_det
+
+    return torch_peer.job(case, flow, flow.log_prob, lambda *x: scored(*x)[0], scored)
 
 
 def _spline(shape: Shape) -> dict[str, Any]:
@@ -26,9 +37,11 @@ def _spline(shape: Shape) -> dict[str, Any]:
 
 
 def _couplings(shape: Shape) -> list[transforms.Transform]:
-    conditioner = partial(torch_peer.Conditioner, hidden=shape.hidden)
+    conditioner = partial(torch_peer.Conditioner, shape=shape)
     layer = transforms.AffineCouplingTransform
-    if not shape.affine:
+    if shape.flow == "additive":
+        layer = transforms.AdditiveCouplingTransform
+    if shape.spline:
         layer = partial(
             transforms.PiecewiseRationalQuadraticCouplingTransform, **_spline(shape)
         )
@@ -38,7 +51,7 @@ def _couplings(shape: Shape) -> list[transforms.Transform]:
 def _autoregressive(shape: Shape) -> list[transforms.Transform]:
     """One plain block after the first layer makes two hidden layers."""
     layer = transforms.MaskedAffineAutoregressiveTransform
-    if not shape.affine:
+    if shape.spline:
         layer = partial(
             transforms.MaskedPiecewiseRationalQuadraticAutoregressiveTransform,
             **_spline(shape),
@@ -48,7 +61,11 @@ def _autoregressive(shape: Shape) -> list[transforms.Transform]:
         for _ in range(shape.layers)
         for step in (
             layer(
-                shape.features, shape.hidden, num_blocks=1, use_residual_blocks=False
+                shape.features,
+                shape.hidden,
+                shape.context or None,
+                num_blocks=1,
+                use_residual_blocks=False,
             ),
             transforms.ReversePermutation(shape.features),
         )

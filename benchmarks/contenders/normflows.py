@@ -19,14 +19,20 @@ def job(case: Case) -> Job:
     """Prepare the case."""
     shape = case.shape
     torch.manual_seed(0)
-    layers = _affine(shape) if shape.affine else _splines(shape)
+    layers = _splines(shape) if shape.spline else _affine(shape)
     base = normflows.distributions.DiagGaussian(shape.features, trainable=False)
     flow = normflows.NormalizingFlow(base, layers)
-    return torch_peer.job(case, flow, flow.log_prob, lambda n: flow.sample(n)[0])
+    return torch_peer.job(
+        case,
+        flow,
+        lambda x, _: flow.log_prob(x),
+        lambda n, _: flow.sample(n)[0],
+        lambda n, _: flow.sample(n),
+    )
 
 
 def _splines(shape: Shape) -> list[normflows.flows.Flow]:
-    conditioner = partial(torch_peer.Conditioner, hidden=shape.hidden)
+    conditioner = partial(torch_peer.Conditioner, shape=shape)
     layers = [
         PiecewiseRationalQuadraticCoupling(
             mask, conditioner, num_bins=shape.bins, tails="linear", tail_bound=5.0
@@ -41,9 +47,7 @@ def _affine(shape: Shape) -> list[normflows.flows.Flow]:
     layers = []
     for i in range(shape.layers):
         kept = (shape.features + 1 - i % 2) // 2
-        network = torch_peer.Conditioner(
-            kept, 2 * (shape.features - kept), shape.hidden
-        )
+        network = torch_peer.Conditioner(kept, 2 * (shape.features - kept), shape)
         mode = "channel_inv" if i % 2 else "channel"
         layers.append(normflows.flows.AffineCouplingBlock(network, split_mode=mode))
     return layers

@@ -180,6 +180,10 @@ class Backend(ABC):
         """Return a faster equivalent of a pure program that will be called often."""
         return program
 
+    def is_compiled(self, function: Callable[..., Any]) -> bool:
+        """Whether the user has compiled a function, which so may be compiled again."""
+        return False
+
     def map_rows(
         self,
         program: Program,

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from arrayflows import checks, ops, shortcut
-from arrayflows.backend import Array, Random, Shape, get_backend, is_array
+from arrayflows.backend import Array, Backend, Random, Shape, get_backend, is_array
 from arrayflows.backend.rows import GPU_ENTRIES, HOST_ENTRIES, block_ends, cut
 from arrayflows.backend.transfer import transfer
 from arrayflows.bijections.base import Bijection
@@ -186,8 +186,7 @@ class Distribution(Module):
             context = as_array(_by_name(self, context, "context"), "context")
         # A key that is an array is an input too, which a NumPy module follows.
         backend, device = home_of(self, [x for x in (context, rng) if is_array(x)])
-        dtype = self.fixed_dtype or holdings(self).dtype
-        dtype = dtype if dtype == "float64" and backend.has_float64() else "float32"
+        dtype = drawing_dtype(self, backend)
         self = adapt(self, backend, device, None if self.fixed_dtype else dtype)
         if context is not None:
             context = transfer(context, backend, device, dtype)
@@ -211,6 +210,12 @@ class Distribution(Module):
 
     def _rows(self, batch: Shape) -> Shape:
         return batch[: len(batch) - len(self.batch_shape)]
+
+
+def drawing_dtype(distribution: Distribution, backend: Backend) -> str:
+    """The floating type of a distribution's draws."""
+    dtype = distribution.fixed_dtype or holdings(distribution).dtype
+    return "float64" if dtype == "float64" and backend.has_float64() else "float32"
 
 
 def names_within(whole: Distribution, kind: str) -> Names:
@@ -308,5 +313,4 @@ def context_for(
 
 def check_distribution(given: Any, name: str) -> None:
     """Raise TypeError unless `given` is a distribution."""
-    if not isinstance(given, Distribution):
-        raise TypeError(f"{name} must be a Distribution, not {type(given).__name__}.")
+    checks.instance(given, Distribution, name)

@@ -109,7 +109,7 @@ def fit(
     backend, device = home = home_of(flow)
     if not distributed and (host := stand_in_for(flow, *home)):
         backend, flow = host, flow.to(host)
-    with backend.current(device), backend.alone():
+    with backend.current(device):
         group = backend.group(device) if distributed else Group(backend)
         with group.together():
             train, held = train_and_held_out(given, validation, form, recipe, seed)

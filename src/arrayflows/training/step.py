@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -123,7 +124,9 @@ class Stepper:
         self._layout = _Layout(flatten(module).structure, tuple(shapes))
         self._fixed = tuple([x for path, x in leaves if path not in trainable])
         self._shared = tuple(map(group.share, self._fixed))
-        make = _programs if self._layout.structure.opaque else _cached_programs
+        opaque = self._layout.structure.opaque
+        make = _programs if opaque else _cached_programs
+        self._alone = nullcontext if opaque else group.backend.alone
         pieces = group.backend.count_pieces(
             rows, flatten(module).leaves, widest_layer(module)
         )
@@ -138,7 +141,8 @@ class Stepper:
     def step(self, state: State, learning_rate: float, *batch: Array | None) -> State:
         """Take one step, without waiting for the device."""
         rate = self.group.backend.scalar(learning_rate, state.weights)
-        return State(*self._run.step(self._shared, *state.arrays, rate, *batch))
+        with self._alone():
+            return State(*self._run.step(self._shared, *state.arrays, rate, *batch))
 
     def collect(self, state: State) -> tuple[State, float, int]:
         """Wait for the device, and take the loss and skipped steps out of a state."""
@@ -150,7 +154,8 @@ class Stepper:
         """Add up the objective over these batches, and those of the other processes."""
         weights, total = self.group.local(weights), self._first.loss
         for batch in batches:
-            (total,) = self._run.add_loss(self._fixed, weights, total, *batch)
+            with self._alone():
+                (total,) = self._run.add_loss(self._fixed, weights, total, *batch)
         return float(self.group.gather(float(total)).sum())
 
     def module(self, weights: Array) -> Any:

@@ -9,11 +9,16 @@ from typing import Any, TypeVar
 from arrayflows import checks
 from arrayflows.backend.transfer import transfer
 from arrayflows.context import check_context
-from arrayflows.distributions.base import Distribution, check_distribution
+from arrayflows.distributions.base import (
+    Distribution,
+    check_distribution,
+    drawing_dtype,
+)
 from arrayflows.distributions.mixture import Mixture
 from arrayflows.frames import one_context
 from arrayflows.params import freeze_fields, parameters, with_parameters
-from arrayflows.placement import adapt, holdings, home_of
+from arrayflows.placement import adapt, home_of
+from arrayflows.portable import stand_in_for
 from arrayflows.training.loop import Loop
 from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
 from arrayflows.training.variational_step import Noise, VariationalStepper
@@ -96,18 +101,19 @@ def fit_variational(
     draws, max_norm = checks.count(draws, "draws", 2), positive(max_norm, "max_norm")
     rate, context = schedule(learning_rate, steps), one_context(flow, context)
 
-    backend, device = home_of(flow)
-    dtype = flow.fixed_dtype or holdings(flow).dtype
-    dtype = dtype if dtype and backend.has_float64() else "float32"
-    with backend.current(device):
-        flow = adapt(flow, backend, device, None if flow.fixed_dtype else dtype)
+    home, device = home_of(flow)
+    dtype = drawing_dtype(flow, home)
+    with home.current(device):
+        flow = adapt(flow, home, device, None if flow.fixed_dtype else dtype)
+        backend = stand_in_for(flow, home, device) or home
         if context is not None:
             context = transfer(context, backend, device, dtype)
         context = check_context(flow, context)
-        noise = Noise(flow, context, dtype, batch_size, steps, seed)
         # Draws carry no gradient to a mixture's weights, so Adam would follow noise.
         start = freeze_fields(flow, Mixture, "relative_weights")
-        stepper = VariationalStepper(start, target, max_norm)
+        start = start if backend is home else start.to(backend)
+        noise = Noise(start, context, dtype, batch_size, steps, seed)
+        stepper = VariationalStepper(start, target, max_norm, batch_size, backend, home)
         target.check(stepper.draw(stepper.start(), *next(noise.epoch(0))))
 
         alarm = Alarm(time_limit, started, stepper.group)

@@ -53,22 +53,39 @@ class VariationalStepper(Stepper):
     So they serve every target, and nothing that the target reads is built into them.
     """
 
-    def __init__(self, flow: Distribution, target: Target, max_norm: float) -> None:
-        backend = home_of(flow).backend
-        super().__init__(flow, negative_elbo, max_norm, Group(backend))
+    def __init__(
+        self,
+        flow: Distribution,
+        target: Target,
+        max_norm: float,
+        rows: int,
+        backend: Backend,
+        home: Backend,
+    ) -> None:
+        """`backend` holds the flow, and may stand in for the target's `home`."""
+        super().__init__(flow, negative_elbo, max_norm, Group(backend), rows)
         make = _sampler if self._layout.structure.opaque else _cached_sampler
         self._target, self._sample = target, make(backend, self._layout)
+        self._backend, self._home = backend, home
 
     def draw(self, state: State, *batch: Array | None) -> Array:
-        """The draws that a batch of noise gives."""
-        return self._sample(self._fixed, state.weights, *batch)[0]
+        """The draws that a batch of noise gives, as the target takes them."""
+        with self._alone():
+            draws = self._sample(self._fixed, state.weights, *batch)
+        return (draws if self._backend is self._home else self._home.adopt(draws))[0]
 
     def step(self, state: State, learning_rate: float, *batch: Array | None) -> State:
-        values, slopes = self._target.values_and_slopes(self.draw(state, *batch))
-        xp = ops.namespace(values)
+        results = self._target.values_and_slopes(self.draw(state, *batch))
+        if self._backend is not self._home:
+            results = self._home.to_numpy(results[0]), self._home.to_numpy(results[1])
+        xp, (values, slopes) = self._backend.xp, results
         inside = xp.isfinite(values)
+        count = xp.sum(xp.astype(inside, values.dtype))
+        shares = self._backend.call(xp.divide, xp.ones_like(values), count)
         inside = None if xp.all(inside) else inside  # the usual case is cheaper
-        return super().step(state, learning_rate, values, slopes, inside, *batch)
+        return super().step(
+            state, learning_rate, values, slopes, shares, inside, *batch
+        )
 
 
 def _sampler(backend: Backend, layout: Any) -> Program:
@@ -88,6 +105,7 @@ def negative_elbo(
     flow: Distribution,
     values: Array,
     slopes: Array,
+    shares: Array,
     inside: Array | None,
     context: Array | None,
     *noise: Array,
@@ -95,7 +113,7 @@ def negative_elbo(
     """The mean of log q − log p over draws, given log p and its gradient at each.
 
     If only some are `inside` the target's support, the mean is over those, and the
-    gradient also lowers q at the others.
+    gradient also lowers q at the others. `shares` are one over their number.
     """
     xp, axes = ops.namespace(values), len(flow.batch_shape)
     x, log_q = flow.from_noise_with_density(noise, context)
@@ -104,10 +122,10 @@ def negative_elbo(
     log_p = values + ops.sum_last(slopes * _gradient_only(x), x.ndim - 1)
     losses = ops.sum_last(log_q, axes) - log_p
     if inside is None:
-        return xp.mean(losses)
+        return xp.sum(shares * losses)
     held = ops.sum_last(flow.log_density(ops.stop_gradient(x), context), axes)
     losses = xp.where(inside, losses, REPULSION * _gradient_only(held))
-    return xp.sum(losses) / xp.sum(xp.astype(inside, losses.dtype))
+    return xp.sum(shares * losses)
 
 
 def _gradient_only(x: Array) -> Array:

@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, Shape, backend_of, is_array
+from arrayflows.backend import Array, Backend, Program, Shape, backend_of, is_array
 from arrayflows.distributions.base import Distribution, check_distribution
 from arrayflows.frames import one_context
 from arrayflows.training.rows import to_host
@@ -27,7 +28,7 @@ UNFOLLOWED = (
 
 @dataclass(frozen=True)
 class Target:
-    """An unnormalised log-density. It always runs as written, so is never stale."""
+    """An unnormalised log-density. It runs as the user left it, so is never stale."""
 
     log_density: Function
     gradient: Function | None = None
@@ -51,11 +52,18 @@ class Target:
             slopes = _call(self.gradient, "gradient", x, tuple(x.shape))
             return ops.astype(self.values(x), x.dtype), ops.astype(slopes, x.dtype)
         backend = backend_of(x)
-        ones = backend.xp.ones(x.shape[:1], dtype=x.dtype, device=x.device)
+        if backend.is_compiled(self.log_density):  # so it is pure
+            values, slopes = _compiled_slopes(backend, self)((), x)
+            return values, slopes
+        return self._differentiate((), x)
+
+    def _differentiate(self, _: tuple[()], x: Array) -> tuple[Array, Array]:
+        backend = backend_of(x)
+        ones = backend.xp.ones_like(ops.sum_last(x, x.ndim - 1))
         # The gradient in a row's factor is its value, so one pass gives both.
-        _, (values, slopes) = backend.value_and_grad(
+        values, slopes = backend.value_and_grad(
             lambda pair: backend.xp.sum(pair[0] * self.values(pair[1])), [ones, x]
-        )
+        )[1]
         return values, slopes
 
     def check(self, x: Array) -> None:
@@ -84,6 +92,11 @@ class Target:
             raise TypeError(
                 f"log_density varies with x, but its gradient is zero. {UNFOLLOWED}"
             )
+
+
+@lru_cache(maxsize=8)
+def _compiled_slopes(backend: Backend, target: Target) -> Program:
+    return backend.compile(target._differentiate)
 
 
 def _call(function: Function, name: str, x: Array, shape: Shape) -> Array:
