@@ -4,6 +4,7 @@ On the CPU, NumPy slices, pads and joins JAX's memory without compiling anything
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain
@@ -23,8 +24,12 @@ from arrayflows.backend.rows import (
     join_blocks,
     map_chunks,
 )
+from arrayflows.shortcut import SMALL
 from arrayflows_jax.tracing import is_tracing
 from arrayflows_numpy.threads import cores, share
+
+
+_adopted: Counter[Shape] = Counter()
 
 
 def is_on_host(x: Array) -> bool:
@@ -39,10 +44,12 @@ def round_up(size: int) -> int:
 
 
 def adopt(x: np.ndarray, device: Any) -> Array:
-    """`jax.device_put` for an array that nobody else holds, in a third of the time."""
+    """`jax.device_put` for an array that nobody else holds, in much less time."""
     sharding, identity = _entrance(device)
-    if x.ndim == 0 or len(x) == 1:  # quicker still, but compiled for each shape
-        return identity(x)
+    if x.size <= SMALL:
+        _adopted[x.shape] += 1
+        if _adopted[x.shape] > 256:  # enough to repay a compilation for this shape
+            return identity(x)
     return jax.make_array_from_callback(x.shape, sharding, lambda _: x)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, RecordingNamespace, record
 from arrayflows.autodiff.replay import replaying
-from arrayflows.backend import Array, Backend, Program, Random, Shape
+from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.rows import map_chunks
 from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import kernels, native
@@ -20,6 +20,7 @@ from arrayflows_numpy.chunks import chunk_size, count_pieces
 from arrayflows_numpy.namespace import Shortcuts
 from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.native.replay import record_natively
+from arrayflows_numpy.random import NumpyRandom
 from arrayflows_numpy.threads import BLAS, cores, share
 
 
@@ -28,22 +29,6 @@ class NumpyNode(Node):
 
     __slots__ = ()
     xp = RecordingNamespace(Shortcuts())
-
-
-class NumpyRandom:
-    """Draws from a `numpy.random.Generator`."""
-
-    def __init__(self, generator: np.random.Generator) -> None:
-        self.generator = generator
-
-    def normal(self, shape: Shape, dtype: Any) -> Array:
-        return self.generator.standard_normal(shape, dtype)
-
-    def uniform(self, shape: Shape, dtype: Any) -> Array:
-        return self.generator.random(shape, dtype)
-
-    def permutation(self, n: int) -> Array:
-        return self.generator.permutation(n)
 
 
 class NumpyBackend(TapeBackend):
@@ -72,7 +57,7 @@ class NumpyBackend(TapeBackend):
             rng = (rng or np.random).randint(2**32, size=4, dtype=np.uint32)
         elif not isinstance(rng, Integral | np.random.Generator):
             raise TypeError(f"rng must be a seed or a NumPy generator, not {rng!r}.")
-        return NumpyRandom(np.random.default_rng(rng))
+        return NumpyRandom(np.random.default_rng(rng), self.in_parallel)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         # NaN and infinity are results here, as in other frameworks, not accidents.

@@ -110,7 +110,7 @@ def test_flows_turn_native_and_change_no_bit(monkeypatch, detours, build):
     np.testing.assert_equal(work(patience=0), expected)
     assert len(routines) >= 5
     assert all(routines)
-    assert set(detours) == {"pow"}  # of Adam's two bias corrections
+    assert not detours
 
 
 def test_a_kernel_takes_any_number_of_parameters(monkeypatch):

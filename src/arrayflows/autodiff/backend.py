@@ -1,5 +1,6 @@
 """What NumPy and CuPy share: the tape, replay and Adam."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -44,7 +45,7 @@ class TapeBackend(Backend):
         count: Array,
         learning_rate: Array,
     ) -> tuple[Array, Array, Array]:
-        first, second = [1 - decay**count for decay in ADAM_DECAYS]
+        first, second = [-self.xp.expm1(math.log(x) * count) for x in ADAM_DECAYS]
         operands = weights, gradient, mean, square, learning_rate / first, 1 / second
         weights, mean, square = self.elementwise(_adam, operands, (False,) * 6, ())
         return weights, mean, square
