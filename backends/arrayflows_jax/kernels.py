@@ -6,7 +6,6 @@ spline's gradient, and takes seconds to compile each copy of it.
 
 import ctypes
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -15,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from arrayflows import ops
-from arrayflows.backend import Array, Shape
+from arrayflows.backend import Array
 from arrayflows.fusion.elementary import as_arithmetic
 from arrayflows.fusion.layout import Layout
 from arrayflows.fusion.trace import Fused, Kernel, fuse, scalars
@@ -38,15 +37,19 @@ class Launcher:
         outer, inner = layout.plane[::-1] if turned else layout.plane
         inward, outward = ((2, 1, 0), (2, 1, 0)) if turned else ((2, 0, 1), (1, 2, 0))
         blocks = [x.transpose(inward) for x in layout.tables(jnp, operands)]
-        shapes = [
-            jax.ShapeDtypeStruct((len(scalars(group)), outer, inner), self.kernel.dtype)
-            for group in self.kernel.outputs
-        ]
-        target = self._target(tuple([x.shape[2] == 1 for x in blocks]))
-        pairs = zip(
-            jax.ffi.ffi_call(target, shapes)(*blocks), layout.result_shapes, strict=True
+        shared = tuple([x.shape[2] == 1 for x in blocks])
+        spare = max(host.LANES - inner, 0)  # a loop takes at least one whole vector
+        padding = (0, 0), (0, 0), (0, spare)
+        blocks = [x if x.shape[2] == 1 else jnp.pad(x, padding) for x in blocks]
+        shapes = [(len(scalars(x)), outer, inner + spare) for x in self.kernel.outputs]
+        types = [jax.ShapeDtypeStruct(shape, self.kernel.dtype) for shape in shapes]
+        results = jax.ffi.ffi_call(self._target(shared), types)(*blocks)
+        return tuple(
+            [
+                x[..., :inner].transpose(outward).reshape(shape)
+                for x, shape in zip(results, layout.result_shapes, strict=True)
+            ]
         )
-        return tuple([x.transpose(outward).reshape(shape) for x, shape in pairs])
 
     def _target(self, shared: tuple[bool, ...]) -> str:
         if shared not in self.targets:
@@ -80,7 +83,7 @@ def elementwise(
 
 
 def _suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
-    """Whether the first operand has the results' shape, with rows to fill a vector."""
+    """Whether the first operand has the results' shape, which is fixed."""
     pairs = zip(operands, stacked, strict=True)
     shapes = {x.shape[: x.ndim - split] for x, split in pairs}
     shape = ops.broadcast_shapes(*shapes)
@@ -92,13 +95,8 @@ def _suits_a_kernel(operands: Sequence[Array], stacked: Sequence[bool]) -> bool:
         and alike
         and fixed
         and operands[0].shape == shape
-        and _rows(shape) >= host.LANES
         and not jax.config.values["jax_disable_jit"]
     )
-
-
-def _rows(shape: Shape) -> int:
-    return math.prod(shape[:-1] if len(shape) > 1 else shape)
 
 
 @lru_cache(maxsize=256)

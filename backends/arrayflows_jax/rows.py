@@ -28,7 +28,6 @@ from arrayflows.shortcut import SMALL
 from arrayflows_jax.tracing import is_tracing
 from arrayflows_numpy.threads import cores, share
 
-
 _adopted: Counter[Shape] = Counter()
 
 

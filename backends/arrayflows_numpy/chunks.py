@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from arrayflows.backend import Array
-from arrayflows.backend.rows import CACHE_ENTRIES, chunk_rows
+from arrayflows.backend.rows import CACHE_ENTRIES, chunk_rows, row_work
 from arrayflows_numpy import native
 
 # The size of a chunk's largest array. Python's calls need more to repay them.
@@ -46,7 +46,6 @@ def _cached_rows(weights: Sequence[Array], width: int) -> int:
 def _useful_threads(
     rows: int, weights: Sequence[Array], width: int, products: int = 1
 ) -> int:
-    count = sum([x.size for x in weights])
-    work = products * rows * max(count, 32 * width)
-    least = FEW_ROWS if count > 32 * width else 1  # an image is many columns
-    return max(min(work // THREAD_WORK, rows // least), 1)
+    work = row_work(weights, width)
+    least = FEW_ROWS if work > row_work((), width) else 1  # an image is many columns
+    return max(min(products * rows * work // THREAD_WORK, rows // least), 1)

@@ -163,6 +163,16 @@ class TorchBackend(Backend):
     def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
         return tuple([torch.from_numpy(np.asarray(x)) for x in arrays])
 
+    def needs_gradients(self, arrays: Sequence[Array]) -> tuple[bool, ...] | None:
+        if is_transformed(arrays) or torch._C._is_any_autocast_enabled():
+            return None
+        if {type(x) for x in arrays} - {*self.array_types}:
+            return None
+        return tuple([x.requires_grad for x in arrays])
+
+    def attach(self, call: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        return kernels.apply(call, call.as_written, arrays)
+
     def compile(self, program: Program) -> Program:
         on_host = replaying(program, record_dispatch, _describe)
 

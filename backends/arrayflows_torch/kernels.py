@@ -78,9 +78,8 @@ class _FusedFunction(torch.autograd.Function):
             # The kernel has no gradient of its own, and cannot be vectorised over.
             gradients = torch.func.vjp(ctx.unfused, *operands)[1](seeds)
         else:
-            gradients = ctx.fused.pull_back(
-                seeds, *operands
-            )  # autograd sums broadcasts
+            # autograd sums over the axes along which an operand was broadcast.
+            gradients = ctx.fused.pull_back(seeds, *operands)
         return None, None, *gradients
 
 
@@ -95,7 +94,7 @@ def fused_call(
     on_host = _on_host if operands[0].is_cpu and native.AVAILABLE else None
     launcher = _on_gpu if have_cuda_kernels(operands) else on_host
     fused = launcher and fuse(launcher, function, operands, stacked, options)
-    return _apply(fused, unfused, operands)
+    return apply(fused, unfused, operands)
 
 
 def fused_dense(
@@ -111,14 +110,15 @@ def fused_dense(
     as_written = is_transformed(operands) or torch.is_autocast_enabled("cuda")
     if not as_written and have_cuda_kernels(operands):
         fused = fuse_dense(_product, _matmul, operands, activation)
-    return _apply(fused, unfused, operands)[0]
+    return apply(fused, unfused, operands)[0]
 
 
-def _apply(
+def apply(
     fused: Fused | Dense | None,
     unfused: Callable[..., tuple[Array, ...]],
     operands: Sequence[Array],
 ) -> tuple[Array, ...]:
+    """Call `fused` if there is one, with its own `pull_back` as its gradient."""
     if not fused:
         return unfused(*operands)
     if torch.is_grad_enabled() and any(x.requires_grad for x in operands):

@@ -7,9 +7,10 @@ from typing import Any
 
 from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program, Shape, backend_of, is_array
-from arrayflows.backend.rows import HOST_ENTRIES
+from arrayflows.backend.rows import HOST_ENTRIES, row_work
 from arrayflows.context import spread
 from arrayflows.portable import host_views, stand_in_for
+from arrayflows.pullback import MOST_WORK, HostCall
 from arrayflows.shortcut import whole
 from arrayflows.tree import Module, Structure, flatten, remembered, walk
 
@@ -37,25 +38,46 @@ def run(
     backend, ndim = backend_of(arrays[0]), len(rows or ())
     leaves, structure = flatten(module)
     present = [x for x in inputs if x is not None]
-    watched = backend.is_traced([*present, *leaves])
-    if rows is None or structure.opaque or watched or whole.get():
-        context = _across_rows(context, rows or ())
-        return backend.call(function, module, *arrays, context, *options)
+    if rows is None or structure.opaque:
+        return _as_written(function, module, inputs, rows, options)
+    wanted: tuple[bool, ...] | None = ()
+    if backend.is_traced([*present, *leaves]):
+        wanted = backend.needs_gradients([*leaves, *present])
+    if wanted is None or whole.get():
+        return _as_written(function, module, inputs, rows, options)
 
+    host = stand_in_for(module, backend, backend.device_of(arrays[0]))
+    width = max(widest_layer(module), *[math.prod(x.shape[ndim:]) for x in present])
+    if wanted and not (host and math.prod(rows) * row_work(leaves, width) <= MOST_WORK):
+        return _as_written(function, module, inputs, rows, options)
     if ndim != 1:
         inputs = [x if x is None else _as_rows(x, ndim) for x in inputs]
-    width = max(widest_layer(module), *[math.prod(x.shape[ndim:]) for x in present])
-    if host := stand_in_for(module, backend, backend.device_of(arrays[0])):
-        program = _compiled(host, function, structure, options)
+    plain, program = _compiled(host or backend, function, structure, options)
+    if not host:
+        outputs = backend.map_rows(program, leaves, inputs, width)
+    elif wanted:
+        missing = (None,) * (context is None)
+        call = HostCall(backend, host, plain, program, len(leaves), missing, wanted)
+        outputs = backend.attach(call, [*leaves, *inputs[: len(present)]])
+    else:
         views = [x if x is None else backend.to_numpy(x) for x in inputs]
         outputs = host.map_rows(program, host_views(module), views, width)
         outputs = backend.adopt(outputs)
-    else:
-        program = _compiled(backend, function, structure, options)
-        outputs = backend.map_rows(program, leaves, inputs, width)
     if ndim == 1:
         return outputs
     return tuple([ops.reshape(x, (*rows, *x.shape[1:])) for x in outputs])
+
+
+def _as_written(
+    function: Function,
+    module: Module,
+    inputs: Sequence[Any],
+    rows: Shape | None,
+    options: tuple[Any, ...],
+) -> tuple[Array, ...]:
+    *arrays, context = inputs
+    context = _across_rows(context, rows or ())
+    return backend_of(arrays[0]).call(function, module, *arrays, context, *options)
 
 
 def is_bulky(module: Module, x: Any, context: Any, event: Shape) -> bool:
@@ -109,12 +131,14 @@ def widest_layer(module: Module) -> int:
 @lru_cache(maxsize=256)
 def _compiled(
     backend: Backend, function: Function, structure: Structure, options: tuple[Any, ...]
-) -> Program:
+) -> tuple[Program, Program]:
+    """The call as a program: as written, and compiled."""
+
     def program(leaves: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
         *arrays, context = inputs
         if context is None and _is_entrywise(leaves, arrays):
             operands = (*arrays, *leaves)
-            return backend.elementwise(
+            return backend_of(arrays[0]).elementwise(
                 on_entries, operands, [False] * len(operands), (len(arrays),)
             )
         context = _across_rows(context, arrays[0].shape[:1])
@@ -125,7 +149,7 @@ def _compiled(
         module = structure.build(operands[count:])
         return function(module, *operands[:count], None, *options)
 
-    return backend.compile(program)
+    return program, backend.compile(program)
 
 
 def _is_entrywise(leaves: Sequence[Array], arrays: Sequence[Array]) -> bool:

@@ -220,3 +220,32 @@ flow.log_prob(flow.sample(100))
 assert "llvmlite" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["paired", "shared"])
+def test_torch_gets_the_gradients_of_its_own_autograd(monkeypatch, shared):
+    torch = pytest.importorskip("torch")
+    backend, rng = af.get_backend("torch"), np.random.default_rng(0)
+    flow = perturbed(af.NSF(3, 2, layers=2, hidden=(8,), dtype="float64"), 0.3)
+    flow = flow.to(backend)
+    x, context, factors = [
+        torch.tensor(rng.standard_normal(shape), requires_grad=True)
+        for shape in [(2, 5, 3), (2,) if shared else (2, 5, 2), (2, 5)]
+    ]
+    varied = [x, context, *[w.requires_grad_() for w in af.parameters(flow).values()]]
+
+    def gradients():
+        y, log_det = flow.bijection.forward_and_log_det(x, context)
+        loss = (factors * flow.log_prob(x, context) + log_det).sum() + y[0].sum()
+        loss = loss + flow.sample(4, context, rng=0).square().sum()
+        first = torch.autograd.grad(loss, varied, retain_graph=True)
+        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+        return *first, *torch.autograd.grad(slope.square().sum(), varied)
+
+    assert (
+        "Fused" in type(flow.log_prob(x[0], context.reshape(-1, 2)[0]).grad_fn).__name__
+    )
+    results = [gradients() for _ in range(3)]
+    monkeypatch.setattr(backend, "stand_in", lambda: None)
+    for result in results:
+        torch.testing.assert_close(result, gradients(), rtol=1e-9, atol=1e-9)

@@ -172,6 +172,14 @@ class Backend(ABC):
         """Take over a stand-in's results, which need not be copied."""
         return tuple([self.asarray(x, "cpu") for x in arrays])
 
+    def needs_gradients(self, arrays: Sequence[Array]) -> tuple[bool, ...] | None:
+        """Which of them need one, if a stand-in's would satisfy all that watches."""
+        return None
+
+    def attach(self, call: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        """Make a `HostCall` on such arrays, as one operation of the framework."""
+        raise NotImplementedError
+
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a function of arrays as written."""
         return function(*args)

@@ -18,6 +18,11 @@ def chunk_rows(width: int, entries: int = CACHE_ENTRIES) -> int:
     return 1 << round(math.log2(rows))
 
 
+def row_work(weights: Sequence[Any], width: int) -> int:
+    """Roughly the multiplications for one row, whose largest array has `width`."""
+    return max(sum([math.prod(x.shape) for x in weights]), 32 * width)
+
+
 def block_ends(shape: Sequence[int], entries: int) -> list[tuple[int, int]]:
     """Divide the first axis into blocks of about `entries` entries."""
     rows, size = shape[0], chunk_rows(math.prod(shape[1:]), entries)
