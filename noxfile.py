@@ -111,7 +111,9 @@ def backend(session: nox.Session, name: str) -> None:
     """Test one backend without the other frameworks."""
     pinned = group("torch") if name == "torch" else ()
     install(session, [*EXTRAS[name], "conformance"], *group("test"), *pinned)
-    pytest(session, f"--backends={name}", "-m", "backend", ledger())
+    # `together` runs torch's and JAX's tests again, with NumPy standing in.
+    way = ledger() if name == "numpy" else "--unaided"
+    pytest(session, f"--backends={name}", "-m", "backend", way)
     conformance(session, name)
 
 

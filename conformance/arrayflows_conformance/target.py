@@ -89,9 +89,15 @@ class Target:
                     f"{largest:.1e}, is above the tolerance of {tolerance:.1e}."
                 )
 
-    def eager(self) -> AbstractContextManager[Any]:
+    def unaided(self) -> AbstractContextManager[Any]:
+        """Make the backend compute for itself, without a stand-in."""
+        return patch.object(self.backend, "stand_in", lambda: None)
+
+    @contextmanager
+    def eager(self) -> Iterator[None]:
         """Make public calls run as written, neither compiled nor chunked."""
-        return patch.object(self.backend, "is_traced", lambda arrays: True)
+        with self.unaided(), patch.object(self.backend, "is_traced", lambda _: True):
+            yield
 
     @contextmanager
     def unfused(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """What only whole flows show: large inputs, and training."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -20,10 +21,12 @@ def test_a_large_input(target: Target, reference: Target) -> None:
     small = density_trial(DISTRIBUTIONS["NSF"].build(), target, reference)
     rows = np.random.default_rng(0).choice(small.jacobians[1], LARGE)
     large = replace(small, inputs=small.rows(rows))
-    actual = large.actual(*large.inputs)
     with target.unfused():
         [whole] = small.actual(*small.inputs)
-    target.expect("chunked and fused against whole", actual, [whole[rows]])
+    for way in (nullcontext, target.unaided):
+        with way():
+            actual = large.actual(*large.inputs)
+        target.expect("chunked and fused against whole", actual, [whole[rows]])
     if not target.has_gradients:
         return
 

@@ -63,11 +63,15 @@ class Trial:
 def check_call(trial: Trial, whole: bool) -> None:
     """Check the values, and if `whole`, every other way to call it too."""
     values(trial)
+    with trial.target.unaided():
+        values(trial)
+        if whole:
+            compiled(trial)
+            fused(trial)
     if whole:
         read_only(trial)
         batches(trial)
         compiled(trial)
-        fused(trial)
 
 
 def values(trial: Trial) -> None:
