@@ -108,7 +108,7 @@ class JaxBackend(Backend):
         return is_tracing()
 
     def stand_in(self) -> Backend | None:
-        return stand_in(cores)
+        return stand_in(cores) if jax.sharding.get_abstract_mesh().empty else None
 
     def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
         return tuple([adopt(x, devices()["cpu"]) for x in arrays])

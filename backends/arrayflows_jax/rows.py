@@ -45,11 +45,21 @@ def round_up(size: int) -> int:
 def adopt(x: np.ndarray, device: Any) -> Array:
     """`jax.device_put` for an array that nobody else holds, in much less time."""
     sharding, identity = _entrance(device)
+    if not _may_place_implicitly():
+        return jax.device_put(x, sharding)
     if x.size <= SMALL:
         _adopted[x.shape] += 1
         if _adopted[x.shape] > 256:  # enough to repay a compilation for this shape
             return identity(x)
     return jax.make_array_from_callback(x.shape, sharding, lambda _: x)
+
+
+def _may_place_implicitly() -> bool:
+    """Whether `jit` is on, and free to move a NumPy array to one device."""
+    settings: Any = jax.config
+    guard = settings.jax_transfer_guard_host_to_device
+    unguarded = guard in (None, "allow") and not settings.jax_disable_jit
+    return unguarded and jax.sharding.get_abstract_mesh().empty
 
 
 @cache

@@ -68,13 +68,13 @@ class NumpyBackend(TapeBackend):
         return self
 
     def adopt(self, arrays: Sequence[np.ndarray]) -> tuple[Array, ...]:
-        return tuple(arrays)
+        return tuple(map(np.asarray, arrays))  # NumPy makes scalars; a routine does not
 
     def compile(self, program: Program) -> Program:
         if not native.AVAILABLE:
             return partial(self.call, super().compile(program))
         recorder = partial(record_natively, self.node)
-        layout = attrgetter("shape", "strides", "dtype")
+        layout = attrgetter("shape", "strides", "dtype", "flags.aligned")
         return partial(self.call, replaying(program, recorder, layout))
 
     def map_rows(

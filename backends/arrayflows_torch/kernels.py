@@ -29,6 +29,7 @@ def is_transformed(arrays: Sequence[Array]) -> bool:
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
         or forward_ad._current_level >= 0
         or type(arrays[0]) not in (torch.Tensor, torch.nn.Parameter)
     )

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
-from arrayflows.backend import Array, Backend, Program, backend_of
+from arrayflows.backend import Array, Backend, Program, backend_of, is_array
 from arrayflows.backend.registry import is_compiling
 from arrayflows.placement import holdings
 from arrayflows.portable import host_views, is_portable
@@ -39,9 +39,11 @@ def call(
 def _is_small(module: Module, inputs: list[Any]) -> bool:
     """Whether the inputs are small, and any backend would place them as NumPy does."""
     first = inputs[0]
-    if not hasattr(first, "__dlpack__") or hasattr(first, "filled"):
+    if not (hasattr(first, "__dlpack__") and is_array(first)):
         return False
-    if type(inputs[-1]) is not type(first) or not is_portable(module):
+    if hasattr(first, "filled") or type(inputs[-1]) is not type(first):
+        return False
+    if not is_portable(module):
         return False
     backend, held = backend_of(first), holdings(module)
     if held.place and (held.hosted or held.place != (backend, "cpu")):

@@ -7,6 +7,10 @@ loops are the ones that NumPy would have called, so no result changes by a bit.
 llvmlite is slow to import, so nothing imports `machine` or `vectorise` until it is due.
 """
 
+from importlib.metadata import version
 from importlib.util import find_spec
 
-AVAILABLE = find_spec("llvmlite") is not None
+# Without the extra `fast`, numba may have brought an older one, which lacks `ptr`.
+AVAILABLE = find_spec("llvmlite") is not None and (
+    [*map(int, version("llvmlite").split(".")[:2])] >= [0, 45]
+)
