@@ -1,7 +1,7 @@
 """NumPy as a backend."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from numbers import Integral
 from operator import attrgetter
@@ -13,7 +13,7 @@ from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, RecordingNamespace, record
 from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Backend, Program, Random
-from arrayflows.backend.rows import map_chunks
+from arrayflows.backend.rows import map_chunks, row_work
 from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import kernels, native
 from arrayflows_numpy.chunks import chunk_size, count_pieces
@@ -21,7 +21,10 @@ from arrayflows_numpy.namespace import Shortcuts
 from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.native.replay import record_natively
 from arrayflows_numpy.random import NumpyRandom
-from arrayflows_numpy.threads import BLAS, cores, share
+from arrayflows_numpy.threads import BLAS, cores, share, spare
+
+# With fewer multiplications than this in all, BLAS would start no threads of its own.
+BLAS_WORK = 2**20
 
 
 class NumpyNode(Node):
@@ -85,10 +88,10 @@ class NumpyBackend(TapeBackend):
         width: int,
     ) -> tuple[Array, ...]:
         rows = inputs[0].shape[0]  # type: ignore[union-attr]
-        if rows == 1:
+        if (work := rows * row_work(fixed, width)) < BLAS_WORK:
             return program(fixed, *inputs)
         size = chunk_size(rows, fixed, width)
-        with self.alone():
+        with self.alone(work):
             return map_chunks(np, program, fixed, inputs, size, self.in_parallel)
 
     def count_pieces(self, rows: int, weights: Sequence[Array], width: int) -> int:
@@ -97,8 +100,17 @@ class NumpyBackend(TapeBackend):
     def in_parallel(self, task: Callable[[int], None], items: range) -> None:
         share(task, items, self._threads())
 
-    def alone(self) -> AbstractContextManager[Any]:
-        return BLAS.held()
+    def alone(self, work: int) -> AbstractContextManager[Any]:
+        return nullcontext() if work < BLAS_WORK else self._alone()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        token = spare.set(self._threads())
+        try:
+            with BLAS.held():
+                yield
+        finally:
+            spare.reset(token)
 
     def _threads(self) -> int:
         return min(BLAS.threads(), self._most_threads())

@@ -66,7 +66,8 @@ class Launcher:
         arrays = [*blocks.loadable(blocks.inputs(operands)), *outputs]
         strides = [stride for x in arrays for stride in strides_of(x.array)[:2]]
         loop, sizes = self.loops[blocks.shared], outputs[0].shape[1:]
-        plan.once(loop, [x.view for x in arrays], sizes, strides)
+        spans = [strides_of(x.array)[2] for x in arrays]
+        plan.once(loop, [x.view for x in arrays], sizes, strides, 1, spans)
         return blocks.results(outputs)
 
     @cached_property

@@ -5,11 +5,15 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 from arrayflows.backend.rows import in_turn
+
+# How many threads the work now in hand may still spread over.
+spare = ContextVar("arrayflows_spare", default=1)
 
 
 def cores() -> int:
@@ -24,14 +28,16 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores(), "arrayflows")
 
 
-def share(task: Callable[[int], None], items: range, threads: int) -> None:
+def share(task: Callable[[int], object], items: range, threads: int) -> None:
     """Call `task` on each item, from this thread and `threads - 1` others."""
     pending = iter(items)
 
     def work() -> None:
+        token = spare.set(1)
         try:
             in_turn(task, pending)
         finally:
+            spare.reset(token)
             for _ in pending:  # after an error or Ctrl-C, stop the others too
                 pass
 

@@ -48,7 +48,8 @@ def run(
 
     host = stand_in_for(module, backend, backend.device_of(arrays[0]))
     width = max(widest_layer(module), *[math.prod(x.shape[ndim:]) for x in present])
-    if wanted and not (host and math.prod(rows) * row_work(leaves, width) <= MOST_WORK):
+    work = math.prod(rows) * row_work(leaves, width) if wanted else 0
+    if wanted and not (host and work <= MOST_WORK):
         return _as_written(function, module, inputs, rows, options)
     if ndim != 1:
         inputs = [x if x is None else _as_rows(x, ndim) for x in inputs]
@@ -56,8 +57,8 @@ def run(
     if not host:
         outputs = backend.map_rows(program, leaves, inputs, width)
     elif wanted:
-        missing = (None,) * (context is None)
-        call = HostCall(backend, host, plain, program, len(leaves), missing, wanted)
+        layout = len(leaves), (None,) * (context is None)
+        call = HostCall(backend, host, plain, program, *layout, wanted, work)
         outputs = backend.attach(call, [*leaves, *inputs[: len(present)]])
     else:
         views = [x if x is None else backend.to_numpy(x) for x in inputs]

@@ -17,7 +17,7 @@ MOST_WORK = 10**8
 class HostCall:
     """A program as one operation, on its weights and then on those inputs it is given.
 
-    It takes one thread, because the framework's own still spin after its last call.
+    It is not cut into chunks for threads, because the framework's own still spin.
 
     Attributes:
         backend: The owner of those operands.
@@ -26,6 +26,7 @@ class HostCall:
         count: How many of the operands are weights.
         missing: The last inputs, which are None.
         wanted: Whether each operand needs its gradient.
+        work: The multiplications in a call.
     """
 
     backend: Backend
@@ -35,6 +36,7 @@ class HostCall:
     count: int
     missing: tuple[None, ...]
     wanted: tuple[bool, ...]
+    work: int
 
     def as_written(self, *operands: Array) -> tuple[Array, ...]:
         """The results, in operations that the backend itself can follow."""
@@ -53,7 +55,7 @@ class HostCall:
 
     def _run(self, program: Program, arrays: Sequence[Array], *rest: Any) -> Any:
         views = tuple(map(self.backend.to_numpy, arrays))
-        with self.host.alone():
+        with self.host.alone(self.work):
             results = program(views[: self.count], *views[self.count :], *rest)
         # A rule may hand on a read-only view, or one array twice.
         return self.backend.adopt([np.array(x) for x in results])

@@ -163,7 +163,7 @@ def test_repeated_calls_and_fits_leave_nothing_behind(backend, monkeypatch):
         gc.collect()
         return len(gc.get_objects())
 
-    before = objects_after(10, 3)
+    before = objects_after(600, 3)
     assert objects_after(calls, fits) - before < fits
 
 

@@ -35,6 +35,7 @@ PLANNED = {
     "joins": lambda a, b: xp.concat([a, xp.stack([b[0], a[1]]), xp.ones_like(b)]),
     "copies": lambda a, b: xp.reshape(a.mT, (-1,))[::-2] + xp.zeros_like(b)[0, 0],
     "rows": lambda a, b: NUMPY.permute(a, tuple(range(len(a)))[::-1]) - xp.tril(b, k=1),
+    "an outer product": lambda a, b: a[:, :1] @ b[:1],
     "nothing": lambda a, b: a[:0] @ b.mT + xp.sum(a[:, :0], axis=(1,)),
 }
 DETOURS = {
@@ -145,6 +146,21 @@ def test_zeros_hide_no_overlap_or_byte_order(function, dtype):
     )
     x = np.arange(9).astype(dtype)
     np.testing.assert_array_equal(*native(x), function(x))
+
+
+def test_a_long_loop_is_shared_without_gaps_or_overlaps(monkeypatch):
+    monkeypatch.setattr("arrayflows_numpy.native.plan.PART", 16)
+
+    def function(a, b):
+        (mixed,) = NUMPY.elementwise(
+            lambda *x: (x[0] * x[1],), (a, b[0]), [False] * 2, ()
+        )
+        return xp.where(a > b, mixed, a[::-1]), xp.sum(mixed)
+
+    first, second = np.random.default_rng(0).standard_normal((2, 2, 101))
+    native = replay.native_replay(NUMPY.node, function, first)
+    with NUMPY.alone(work=10**9):
+        np.testing.assert_equal(native(*second), function(*second))
 
 
 def test_results_share_no_memory_with_later_ones(backend, monkeypatch):

@@ -14,6 +14,8 @@ from arrayflows_numpy.native.loops import Loop
 SHORT = 12
 # An operation on four axes or more is left to Python if it takes more steps than this.
 MOST_STEPS = 512
+# A long loop, such as Adam's, is shared among threads in parts of at least this length.
+PART, MOST_PARTS = 2**17, 16
 
 
 @dataclass(eq=False)
@@ -57,13 +59,36 @@ class Operand(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Calls of one loop."""
+    """Calls of one loop.
+
+    Attributes:
+        spans: If entries along the last size are independent, each operand's stride.
+    """
 
     loop: Loop
     operands: list[Operand]
     sizes: Sequence[int]
     strides: Sequence[int]
     repeats: int = 1
+    spans: Sequence[int] = ()
+
+    def parts(self) -> list["Step"]:
+        """Steps that together do this one, and each repay a thread."""
+        *outer, length = self.sizes
+        count = min(length // PART, MOST_PARTS) if self.spans else 1
+        if count < 2:
+            return [self]
+        ends = itertools.pairwise([length * i // count for i in range(count + 1)])
+        return [
+            self._replace(
+                operands=[
+                    x._replace(offset=x.offset + start * span)
+                    for x, span in zip(self.operands, self.spans, strict=True)
+                ],
+                sizes=[*outer, stop - start],
+            )
+            for start, stop in ends
+        ]
 
 
 class Detour(NamedTuple):
@@ -81,13 +106,10 @@ class _Axis(NamedTuple):
 class Plan(list[Step | Detour]):
     """The steps of a routine, in order."""
 
-    def once(
-        self, loop: Loop, views: Sequence[View], sizes: Any, strides: Any = ()
-    ) -> None:
-        """Call a loop that walks all its axes itself."""
+    def once(self, loop: Loop, views: Sequence[View], *walk: Any) -> None:
+        """Call a loop that walks all its axes itself, given the rest of a `Step`."""
         if views[-1].array.size:
-            operands = [Operand(view.buffer, view.offset) for view in views]
-            self.append(Step(loop, operands, sizes, strides))
+            self.append(Step(loop, [Operand(x.buffer, x.offset) for x in views], *walk))
 
     def each(self, loop: Loop, views: Sequence[View], any_axis: bool = False) -> None:
         """Apply a loop to views that broadcast to the last, which is its result.
@@ -114,12 +136,14 @@ class Plan(list[Step | Detour]):
         inner, outer, *others = axes
         if len(others) > 1 and math.prod([x.size for x in others]) > MOST_STEPS:
             raise NotImplementedError("The operands have too many axes.")
+        spans = inner.strides if inner.strides[-1] else ()  # a sum has one target
         offsets = np.array([view.offset for view in views])
         buffers = [view.buffer for view in views]
         for index in itertools.product(*[range(axis.size) for axis in others]):
             starts = offsets + np.dot(index, [x.strides for x in others]).astype(int)
             operands = list(map(Operand, buffers, starts.tolist(), outer.strides))
-            self.append(Step(loop, operands, [inner.size], inner.strides, outer.size))
+            walk = [inner.size], inner.strides, outer.size, spans
+            self.append(Step(loop, operands, *walk))
 
 
 def _is_overwritten(source: View, target: View) -> bool:

@@ -120,7 +120,7 @@ class Planned(NDArrayOperatorsMixin):
             self._operand(rows.ravel(), np.dtype(np.int64)),
             result.view,
         )
-        self.plan.once(machine.gather(), views, [rows.size, self.array[:1].nbytes])
+        self.plan.once(machine.gather(), views, [rows.size, self.array[:1].nbytes], ())
         return result
 
     # Arithmetic
@@ -150,6 +150,11 @@ class Planned(NDArrayOperatorsMixin):
         if max(a.ndim, b.ndim) > 2:
             raise NotImplementedError("A stack of products has no step.")
         result = self._new(np.empty((*a.shape[:-1], *b.shape[1:]), a.dtype))
+        if (a.ndim, b.ndim, len(b)) == (2, 2, 1) and a.dtype.kind == "f":
+            # For an outer product NumPy does without BLAS, and without SIMD.
+            multiply = loop_of(np.multiply, (a.dtype,) * 3)
+            self.plan.each(multiply, [left, right, result.view])
+            return result
         a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
         matrices = a, b, result.array.reshape(a.shape[0], b.shape[1])
         strides = [0, 0, 0, *[stride for x in matrices for stride in strides_of(x)]]

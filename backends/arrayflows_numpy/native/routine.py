@@ -2,15 +2,15 @@
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from arrayflows_numpy.native.plan import Buffer, Detour, Plan, Step, View, address_of
+from arrayflows_numpy.threads import share, spare
 
 CACHE_LINE = 64
 Arrays = list[np.ndarray]
@@ -36,13 +36,7 @@ class Routine:
         self._anchor = np.empty(1)
         self._kept: list[np.ndarray] = []  # what the tables point into
         self._scratch = self._settle(plan, len(self._homes))
-        self._stages: list[Callable[[Arrays], object]] = []
-        steps: Any
-        for kind, steps in groupby(plan, type):
-            if kind is Step:
-                self._stages.append(self._table(list(steps)))
-            else:
-                self._stages += map(self._detour, steps)
+        self._stages = list(self._staged(plan))
         self._outputs = [self._viewer(view) for view in outputs]
         del self._homes  # and with them the arrays that stood for layouts
 
@@ -85,13 +79,30 @@ class Routine:
                     vacant[_rounded(buffer)].append(offset)
         return total
 
+    def _staged(self, plan: Plan) -> Iterator[Callable[[Arrays], object]]:
+        """Each run of short steps is one table. Others are stages of their own."""
+        run: list[Step] = []
+        for step in plan:
+            if isinstance(step, Step) and len(step.parts()) == 1:
+                run.append(step)
+                continue
+            yield from [self._table(run)] if run else []
+            yield self._shared(step) if isinstance(step, Step) else self._detour(step)
+            run = []
+        yield from [self._table(run)] if run else []
+
+    def _shared(self, step: Step) -> Callable[[Arrays], object]:
+        tables = [self._table([part]) for part in step.parts()]
+        parts = range(len(tables))
+        return lambda arrays: share(lambda i: tables[i](arrays), parts, spare.get())
+
     def _table(self, steps: Sequence[Step]) -> Callable[[Arrays], object]:
         """Write steps in the form that `machine.interpreter` describes."""
         from arrayflows_numpy.native.machine import interpreter
 
         words = [0] * len(steps)
         links: list[int] = []  # the words that are to become addresses
-        for number, (loop, operands, sizes, strides, repeats) in enumerate(steps):
+        for number, (loop, operands, sizes, strides, repeats, _) in enumerate(steps):
             start = words[number] = len(words)
             end = start + 6 + 3 * len(operands)
             words += *loop, repeats, end, end + len(sizes), len(operands)

@@ -214,8 +214,8 @@ class Backend(ABC):
         """Call `task` on each item, on several threads if that is quicker."""
         in_turn(task, items)
 
-    def alone(self) -> AbstractContextManager[Any]:
-        """Keep the threads of the framework's libraries out of the way of our own."""
+    def alone(self, work: int) -> AbstractContextManager[Any]:
+        """Keep other libraries' threads out of the way, for so many multiplications."""
         return nullcontext()
 
     def join_rows(

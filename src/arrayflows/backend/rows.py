@@ -34,7 +34,7 @@ def cut(x: Any, start: int, stop: int) -> Any:
     return x if x is None or x.shape[0] == 1 else x[start:stop, ...]
 
 
-def in_turn(task: Callable[[int], None], items: Iterable[int]) -> None:
+def in_turn(task: Callable[[int], object], items: Iterable[int]) -> None:
     """Call `task` on each item, in this thread."""
     for item in items:
         task(item)

@@ -78,6 +78,8 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         rows = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         weights = None if sample_weight is None else np.asarray(sample_weight)
+        if weights is not None and not weights.ndim:  # scikit-learn's way to say "all"
+            weights = np.full(len(rows), weights)
         random = check_random_state(self.random_state)
         seeds = [_seed(random) for _ in range(checks.count(self.ensemble, "ensemble"))]
         if self.bounds or self.periodic:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.backend import Array, Program, Shape, is_array
 from arrayflows.backend.group import Group
+from arrayflows.backend.rows import row_work
 from arrayflows.execution import widest_layer
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
@@ -126,10 +126,12 @@ class Stepper:
         self._shared = tuple(map(group.share, self._fixed))
         opaque = self._layout.structure.opaque
         make = _programs if opaque else _cached_programs
-        self._alone = nullcontext if opaque else group.backend.alone
-        pieces = group.backend.count_pieces(
-            rows, flatten(module).leaves, widest_layer(module)
+        sizes = flatten(module).leaves, widest_layer(module)
+        # A user's function keeps whatever threads it would have.
+        self._alone = partial(
+            group.backend.alone, 0 if opaque else rows * row_work(*sizes)
         )
+        pieces = group.backend.count_pieces(rows, *sizes)
         self._run = make(group, self._layout, objective, max_norm, pieces, smoothing)
         arrays = map(group.backend.stop_gradient, trainable.values())
         self._first = State(*self._run.start((), *arrays))
