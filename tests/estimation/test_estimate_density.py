@@ -167,3 +167,16 @@ def test_repeated_rows_are_not_memorised():
     x, test = np.repeat(normal(100, 4), 10, axis=0), normal(2000, 4, seed=1)
     truth = stats.norm.logpdf(test).sum(axis=1).mean()
     assert af.estimate_density(x, progress=False).log_prob(test).mean() > truth - 0.3
+
+
+def test_a_small_table_is_learned_to_the_last_row(monkeypatch):
+    """The first fit leaves rows out to validate on, and the second takes them all."""
+    lengths = []
+
+    def fit(flow, x, **options):
+        lengths.append(len(x))
+        return af.fit(flow, x, **options)
+
+    monkeypatch.setattr("arrayflows.estimation.estimator.fit", fit)
+    estimate(np.exp(normal()))
+    assert lengths == [270, 300]

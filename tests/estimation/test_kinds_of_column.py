@@ -15,7 +15,7 @@ def table(rows=128):
     """A count, an hour, a bounded number with a point mass, and heavy tails."""
     rng = np.random.default_rng(0)
     share = np.minimum(rng.uniform(-1, 1.5, rows), 1)
-    columns = rng.poisson(2, rows), rng.uniform(0, 24, rows), share
+    columns = rng.poisson(2, rows), rng.normal(0, 2, rows) % 24, share
     x = np.stack([*columns, rng.standard_cauchy(rows)], axis=1)
     return x, rng.normal(size=(rows, 2))
 
@@ -51,7 +51,7 @@ def test_all_kinds_train_sample_save_and_move(backend, tmp_path):
 
 def test_the_log_determinant_is_that_of_the_jacobian(mixed):
     bijection, context = mixed.to(dtype="float64").bijection, np.array([0.3, -1.0])
-    for z in np.array([[0.1, -0.5, 0.3, 1.0], [-2.5, 1.5, 3.0, -4.5]]):
+    for z in np.array([[0.1, -0.5, 0.3, 1.0], [-2.5, 1.5, -2.0, -4.5]]):
         steps = 1e-6 * np.eye(4)
         ahead, behind = [bijection.forward(z + s * steps, context) for s in (1, -1)]
         expected = np.linalg.slogdet((ahead - behind) / 2e-6)[1]

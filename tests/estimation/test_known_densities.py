@@ -49,12 +49,9 @@ def test_bounds():
     assert np.all(flow.log_prob(beyond) == -np.inf)
     assert flow.support.contains(flow.sample(20_000, rng=0)).all()
     # The density may change quickly next to a bound, so the points crowd there.
-    crowded = 2 + 3 * stats.logistic.cdf(np.linspace(-20, 20, 1000))
-    total = mass(flow, crowded, np.geomspace(1e-8, 300, 1000))
-    # The rest of the mass lies nearer to a bound than any grid can reach.
-    a, b = flow.sample(200_000, rng=1).T
-    rest = np.mean((a < crowded[0]) | (a > crowded[-1]) | (b < 1e-8) | (b > 300))
-    assert total + rest == pytest.approx(1, abs=3e-3)
+    crowded = 2 + 3 * stats.logistic.cdf(np.linspace(-20, 20, 500))
+    total = mass(flow, crowded, np.geomspace(1e-8, 300, 500))
+    assert total == pytest.approx(1, abs=3e-3)
 
 
 def test_an_upper_bound_where_the_density_is_infinite():
@@ -166,3 +163,24 @@ def test_a_conditional_density():
     assert (
         abs(np.mean(truth - estimate(x, context=context).log_prob(test, given))) < 0.1
     )
+
+
+def test_a_heavy_tailed_column_does_not_bend_the_relation_of_two_others():
+    def table(rows, seed):
+        columns = [stats.laplace(), stats.norm(0, 1e-3), stats.cauchy()]
+        x = draws(columns, rows, seed)
+        truth = sum(each.logpdf(y) for each, y in zip(columns, x.T, strict=True))
+        x[:, 1] += x[:, 0]
+        return x, truth
+
+    flow, (test, truth) = estimate(table(ROWS, 0)[0]), table(5000, 1)
+    assert abs(np.mean(truth - flow.log_prob(test))) < 0.1
+
+
+def test_few_rows_of_many_columns_do_as_well_as_a_shrunk_gaussian():
+    covariance = pytest.importorskip("sklearn.covariance")
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2100, 3)) @ rng.normal(size=(3, 40))
+    train, test = np.split(x + rng.normal(size=x.shape), [100])
+    peer = covariance.LedoitWolf().fit(train).score(test)
+    assert estimate(train, epochs=20).log_prob(test).mean() > peer

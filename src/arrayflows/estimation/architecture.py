@@ -39,8 +39,9 @@ from arrayflows.networks import MLP
 from arrayflows.params import Const, parameters, with_parameters
 from arrayflows.tree import Module
 
-# Tails turn logarithmic this many spreads from the centre.
-KNEE = 4.0
+# Tails turn logarithmic this many spreads from the centre. That bends the relations
+# between columns, so one with no value beyond the far knee stays linear up to that.
+KNEE, FAR_KNEE = 4.0, 20.0
 # Splines bend within this distance of zero.
 RANGE = 4.0
 # A row on a bound is scored at most this far inside, in units of softness.
@@ -78,7 +79,8 @@ class Builder:
     def _standardiser(self, x: np.ndarray) -> tuple[list[Bijection], np.ndarray]:
         """The maps from standardised columns to x, and those columns."""
         units = Units(*self._fixed(np.median(x, axis=0), spreads_of(x)))
-        steps = [Tails(KNEE), units]
+        heavy = abs(units.inverse(x)).max(axis=0) > FAR_KNEE
+        steps = [Tails(*self._fixed(np.where(heavy, KNEE, FAR_KNEE))), units]
         return steps, Chain(steps).inverse(x)
 
     def _encoder(
@@ -88,8 +90,7 @@ class Builder:
         steps, plain = self._standardiser(context)
         inputs, skip, size = context.shape[1], network is None, self._plan.embedding
         if skip and size:
-            hidden = (size,) * 3
-            network = MLP(inputs, size // 4, hidden, activation="silu", seed=self._rng)
+            network = MLP(inputs, size // 4, (size,) * 3, seed=self._rng)
         outputs = skip * inputs + (_output_width(network, plain) if network else 0)
         encoder = Encoder(Chain(steps), network, skip, inputs, outputs)
         return encoder, plain if skip else plain[:, :0]
@@ -119,7 +120,7 @@ class Builder:
             features,
             context,
             hidden=self._plan.hidden,
-            activation="silu",
+            activation=self._plan.activation,
             residual=len(set(self._plan.hidden)) == 1,
             seed=self._rng,
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from arrayflows import ops
-from arrayflows.backend import Array, backend_of
+from arrayflows.backend import Array, backend_of, is_array
 from arrayflows.backend.transfer import dtype_name
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.scalar import ScalarBijection
@@ -49,10 +49,11 @@ class Units(ScalarBijection):
 class Tails(Bijection):
     """The identity up to |x| = k, the knee, and |y| = k + w·expm1((|x| − k)/w) beyond.
 
-    Here w = k/4. The inverse takes the logarithm of the tails alone.
+    Here w = k/4. The inverse takes the logarithm of the tails alone. The knee is a
+    number, or an array with one for each column.
     """
 
-    knee: float
+    knee: float | Array
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
         return self._map(x, inverse=False)
@@ -61,13 +62,14 @@ class Tails(Bijection):
         return self._map(y, inverse=True)
 
     def _map(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+        arguments, arrays = (x, self.knee, inverse), 1 + is_array(self.knee)
         y, log_det = backend_of(x).elementwise(
-            _bend, [x], [False], (self.knee, inverse)
+            _bend, arguments[:arrays], [False] * arrays, arguments[arrays:]
         )
         return y, log_det
 
 
-def _bend(x: Array, knee: float, inverse: bool) -> tuple[Array, Array]:
+def _bend(x: Array, knee: float | Array, inverse: bool) -> tuple[Array, Array]:
     xp, width = ops.namespace(x), 0.25 * knee
     beyond = xp.abs(x) > knee
     excess = xp.where(beyond, (xp.abs(x) - knee) / width, 0.0)

@@ -8,18 +8,15 @@ from typing import Any
 import numpy as np
 
 from arrayflows import checks
-from arrayflows.backend import Backend, backend_of, get_backend, is_array, use_backend
-from arrayflows.estimation.architecture import Builder
+from arrayflows.backend import Backend, backend_of, get_backend, is_array
+from arrayflows.estimation.estimator import Estimator
 from arrayflows.estimation.flows import Ensemble, EstimatedFlow
-from arrayflows.estimation.noise import jitter_of
 from arrayflows.estimation.rule import plan_for
-from arrayflows.estimation.survey import effective_rows, hold_out, sample_of, spreads_of
+from arrayflows.estimation.survey import effective_rows
 from arrayflows.estimation.table import open_table
 from arrayflows.params import Const
-from arrayflows.training import fit
-from arrayflows.training.data import Data, first_batch
-from arrayflows.training.frames import with_names
-from arrayflows.training.rows import Rows, to_host
+from arrayflows.training.data import first_batch
+from arrayflows.training.rows import Rows
 from arrayflows.training.stopping import positive
 from arrayflows.tree import Module
 
@@ -72,9 +69,9 @@ def estimate_density(
     target, device = _place(first_batch(given, 1), backend)
     with target.current(device):
         table = open_table(given, bounds, periodic)
-    data, form = table.data, table.data.form
+    form = table.data.form
     embedding = _checked_embedding(embedding, form.context_size)
-    plan = plan_for(effective_rows(data), form.shape[0], form.context_size or 0)
+    plan = plan_for(effective_rows(table.data), form.shape[0], form.context_size or 0)
     if table.periodic.all():  # angles have no masked networks to drop units of
         plan = plan._replace(dropout=0.0)
     if layers is not None:
@@ -82,40 +79,13 @@ def estimate_density(
     if hidden is not None:
         plan = plan._replace(hidden=checks.counts(hidden, "hidden"))
 
-    sample = sample_of(data)
-    jitter = jitter_of(
-        sample.distinct, spreads_of(sample.x), table.ends, table.periodic
-    )
-    on_grids = jitter is not None and bool(jitter.steps.all())
-    # `fit` splits a stream by its values, which could hide a whole point mass.
-    streamed_share = 0 if jitter and jitter.covers_all() else plan.held_out
-
-    def estimate(seed: int, seconds: float) -> EstimatedFlow:
-        validation: Any = streamed_share
-        train, rows = data, given
-        if data.whole is not None:
-            train, held = hold_out(data, plan.held_out, seed, on_grids)
-            rows, validation = _beside(train, target), _beside(held, target)
-        with use_backend("numpy"):
-            flow = Builder(table, sample_of(train), plan, seed).flow(jitter, embedding)
-        flow = with_names(flow, form.columns, form.context_columns)
-        return fit(
-            flow.to(target, device=device),
-            **rows._asdict(),
-            **plan.options(train.summary.rows, epochs),
-            validation=validation,
-            time_limit=seconds,
-            seed=seed,
-            progress=progress,
-        )[0]
-
-    members = []
-    for index, own in enumerate(
-        np.random.default_rng(seed).integers(2**31, size=count)
-    ):
-        left = max(started + seconds - time.monotonic(), 1e-3)
+    estimator = Estimator(table, given, plan, embedding, target, device)
+    seeds, members = np.random.default_rng(seed).integers(2**31, size=count), []
+    for index, own in enumerate(seeds.tolist()):
+        now = time.monotonic()
+        deadline = now + (started + seconds - now) / (count - index)
         with target.current(device):
-            members.append(estimate(int(own), left / (count - index)))
+            members.append(estimator.fitted(own, epochs, deadline, progress))
     if count == 1:
         return members[0]
     return Ensemble(
@@ -144,9 +114,3 @@ def _place(first: Rows, backend: Any) -> tuple[Backend, str | None]:
     target = get_backend(native[0] if native and backend is None else backend)
     devices = [backend_of(x).device_of(x) for x in native]
     return target, next((each for each in devices if each in target.devices()), None)
-
-
-def _beside(data: Data, target: Backend) -> Rows:
-    """Rows in memory, in a form that a flow on `target` takes."""
-    assert data.whole is not None
-    return data.whole.map(lambda x: x if backend_of(x) is target else to_host(x))

@@ -10,15 +10,17 @@ class Plan(NamedTuple):
     """The settings of one estimate.
 
     Attributes:
-        layers, hidden, bins: The size of the flow.
+        layers, hidden, activation, bins: The form of the flow.
         gain: How much larger than usual a network's first weights start. That makes
             it far from linear, which finds fine detail sooner, and overfits sooner.
         embedding: The width of the context's own network, or 0 for none.
         held_out: The share of the rows to validate on.
+        finish: The length of a last fit on all rows, as a share of the first one's.
     """
 
     layers: int
     hidden: tuple[int, ...]
+    activation: str
     bins: int
     gain: float
     embedding: int
@@ -28,6 +30,7 @@ class Plan(NamedTuple):
     weight_decay: float
     dropout: float
     held_out: float
+    finish: float
 
     def options(self, rows: int, epochs: int | None) -> dict[str, Any]:
         """The arguments of `fit` for so many rows. `epochs` overrules `steps`."""
@@ -46,25 +49,27 @@ class Plan(NamedTuple):
 
 def plan_for(rows: float, columns: int, context: int) -> Plan:
     """Choose the settings for a table. With weights, `rows` is the effective number."""
-    inputs = columns + context
-    # From 0 at 300 rows an input, where a flow overfits at once, to 1 at 2,000.
-    plenty = min(max(math.log(rows / inputs / 300) / math.log(2000 / 300), 0), 1)
-    hidden: tuple[int, ...]
-    if columns > 24:
-        hidden = (256,) * 2 if rows >= 50_000 else (128,) * 2
-    else:
-        hidden = (96,) * 3 if rows >= 20_000 else (64,) * 2
+    wide, long = columns > 24, rows >= 20_000
+    # The relations to learn grow with the square of the inputs. This is 0 at 20 rows
+    # for each, where a flow overfits at once, and 1 at 500.
+    plenty = _within(math.log(rows / (columns + context) ** 2 / 20, 500 / 20), 0, 1)
     return Plan(
-        layers=3 + (context > 0) + (rows >= 100_000),
-        hidden=hidden,
-        bins=4 if columns > 24 else 16 if plenty == 1 else 8,
-        gain=1.0 if columns > 24 else 2 + 2 * plenty,
-        embedding=0 if not context or rows < 1000 else 64 if rows < 5000 else 128,
-        steps=round(min(max(rows / 3, 400), 30_000)),
+        layers=4 + wide + (rows >= 100_000),
+        hidden=(256 if long else 128,) * 2 if wide else (64,) * (4 if long else 2),
+        activation="relu" if wide and long else "silu",
+        bins=2 ** int(math.log2(_within(math.sqrt(rows) / columns, 2, 16))),
+        gain=1.0 if wide else _within(rows / 5000, 1, 4),
+        embedding=0 if not context or rows < 1000 else 128 if long else 64,
+        steps=round(min(400 + rows / 3, 20_000)),
         batch_size=512 if rows >= 200_000 else 256,
-        learning_rate=0.003 if columns > 24 and rows >= 50_000 else 0.006,
+        learning_rate=0.003 if wide and long else 0.006,
         # Rounded, so that tables of about one size share a compiled step.
-        weight_decay=max(round(0.8 * (1 - plenty), 1), 0.02),
-        dropout=0.05 * round(4 * (1 - plenty)),
+        weight_decay=max(round(0.4 * (1 - plenty), 1), 0.02),
+        dropout=0.05 * round(3 * (1 - plenty)),
         held_out=min(0.1, 10_000 / rows),
+        finish=0.0 if long else 0.25,
     )
+
+
+def _within(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
