@@ -10,7 +10,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.backend import Array, is_array
 from arrayflows.placement import as_array
-from arrayflows.tree import Module, assemble, walk
+from arrayflows.tree import Module, assemble, stored, walk
 
 M = TypeVar("M", bound=Module)
 Names: TypeAlias = tuple[str, ...] | None
@@ -22,14 +22,14 @@ FITTED_NAMES = "fitted_names"
 
 def fitted_names(module: Module) -> tuple[Names, Names]:
     """The names that `with_fitted_names` gave a module itself."""
-    return vars(module).get(FITTED_NAMES, (None, None))
+    return stored(module).get(FITTED_NAMES, (None, None))
 
 
 def with_fitted_names(module: M, columns: Names, context_columns: Names) -> M:
     """A module that keeps these names through `.to`, pickles and files."""
     if fitted_names(module) == (columns, context_columns):
         return module
-    contents = vars(module) | {FITTED_NAMES: (columns, context_columns)}
+    contents = stored(module) | {FITTED_NAMES: (columns, context_columns)}
     if not (columns or context_columns):
         del contents[FITTED_NAMES]
     return assemble(type(module), contents)

@@ -11,7 +11,7 @@ from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of, get_backend, is_array
 from arrayflows.backend.transfer import dtype_name, is_floating, transfer
 from arrayflows.placement import adapt, as_array, home_of
-from arrayflows.tree import Module, Wrapped, substitute, walk
+from arrayflows.tree import Module, Wrapped, stored, substitute, walk
 
 M = TypeVar("M", bound=Module)
 _checking = ContextVar("arrayflows_checking", default=True)
@@ -141,7 +141,7 @@ def nonzero_parameter(given: Any, name: str = "parameter") -> Array:
 
 def joint_shape(module: Module) -> Shape:
     """The shape that the arrays in a module's own fields broadcast to."""
-    fields = {name: getattr(module, name) for name in vars(module)}
+    fields = {name: getattr(module, name) for name in stored(module)}
     shapes = {name: tuple(x.shape) for name, x in fields.items() if is_array(x)}
     try:
         return ops.broadcast_shapes((), *shapes.values())

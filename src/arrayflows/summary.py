@@ -11,7 +11,7 @@ from arrayflows.backend import is_array
 from arrayflows.backend.transfer import dtype_name, is_floating
 from arrayflows.frames import with_fitted_names
 from arrayflows.params import Const
-from arrayflows.tree import PLAIN, Module, Wrapped, children, walk
+from arrayflows.tree import PLAIN, Module, Wrapped, children, stored, walk
 
 WIDTH = 88
 DEEPEST = 5
@@ -30,7 +30,7 @@ def summarise(module: Module) -> str:
         return whole
     fields = [
         _fitted(f"  {name}: ", node)
-        for name, node in vars(with_fitted_names(module, None, None)).items()
+        for name, node in stored(with_fitted_names(module, None, None)).items()
         if node is not None
     ]
     return "\n".join([type(module).__name__ + count, *fields])

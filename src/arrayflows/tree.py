@@ -67,17 +67,17 @@ class _Field:
         self.name = name
 
     def __get__(self, module: Any, owner: type | None = None) -> Any:
-        if module is None or self.name not in module.__dict__:
+        if module is None or self.name not in module._contents:
             raise AttributeError(f"The field {self.name!r} has not been set.")
-        return _read(module.__dict__[self.name])
+        return _read(module._contents[self.name])
 
     def __set__(self, module: Any, value: Any) -> None:
-        if self.name in module.__dict__:
+        if self.name in module._contents:
             raise dataclasses.FrozenInstanceError(
                 f"{type(module).__name__} is immutable, so {self.name!r} cannot be "
                 "set again. Use with_parameters to get a changed copy."
             )
-        module.__dict__[self.name] = _seal(value)
+        module._contents[self.name] = _seal(value)
 
 
 def _read(value: Any) -> Any:
@@ -122,9 +122,10 @@ class Module:
     ['slope']
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_derived")
+    __slots__ = ("__dict__", "__weakref__", "_contents", "_derived")
     if TYPE_CHECKING:
         _derived: ClassVar[dict[str, Any]]  # not a field: see `remembered`
+        _contents: ClassVar[dict[str, Any]]  # the fields, as they are stored
 
     def __init_subclass__(cls) -> None:
         own = vars(cls)
@@ -138,6 +139,9 @@ class Module:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = object.__new__(cls)
         object.__setattr__(module, "_derived", {})
+        object.__setattr__(module, "_contents", {})
+        if not is_compiling():  # torch 2.11's compiler cannot follow a `__dict__`
+            object.__setattr__(module, "__dict__", module._contents)
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -148,7 +152,7 @@ class Module:
         object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assemble, (type(self), self.__dict__)
+        return assemble, (type(self), self._contents)
 
     def __repr__(self) -> str:
         from arrayflows.summary import summarise
@@ -182,10 +186,15 @@ class Wrapped(Module):
         raise NotImplementedError
 
 
+def stored(module: Module) -> dict[str, Any]:
+    """A module's fields by name, with its parameters still wrapped."""
+    return module._contents
+
+
 def children(node: Any) -> Mapping[Any, Any] | None:
     """The contents of a branch by key, or None for an array or a static value."""
     if isinstance(node, Module):
-        return node.__dict__
+        return node._contents
     if type(node) is dict:
         return node
     if isinstance(node, tuple) and not all(isinstance(item, PLAIN) for item in node):
@@ -201,7 +210,7 @@ def assemble(cls: Any, contents: Mapping[Any, Any]) -> Any:
     if cls is dict:
         return dict(contents)
     module = cls.__new__(cls)
-    module.__dict__.update(contents)
+    module._contents.update(contents)
     return module
 
 
@@ -245,7 +254,7 @@ def _skeleton(node: Any, leaves: list[Array]) -> Any:
     if contents is None:
         items = node if isinstance(node, tuple) else ()
         return (type(node), *[type(item) for item in items]), node
-    parts = tuple([_skeleton(contents[key], leaves) for key in contents])
+    parts = tuple([_skeleton(child, leaves) for child in contents.values()])
     return type(node), tuple(contents), parts
 
 

@@ -14,7 +14,7 @@ from arrayflows.domains import REALS, Interval
 from arrayflows.execution import is_bulky, line_up, run
 from arrayflows.frames import Names, fitted_names, names_of, read_table
 from arrayflows.placement import adapt, as_array, bring_together, holdings, home_of
-from arrayflows.tree import Module, derived, walk
+from arrayflows.tree import Module, derived, stored, walk
 
 if TYPE_CHECKING:
     from arrayflows.distributions.transformed import Transformed
@@ -220,7 +220,7 @@ def drawing_dtype(distribution: Distribution, backend: Backend) -> str:
 
 def names_within(whole: Distribution, kind: str) -> Names:
     """The "columns" or "context_columns" that the named parts of `whole` agree on."""
-    nodes = walk(tuple(vars(whole).values()), skip=(Distribution, Bijection))
+    nodes = walk(tuple(stored(whole).values()), skip=(Distribution, Bijection))
     parts = [node for _, node in nodes if isinstance(node, Distribution)]
     names = sorted({getattr(part, kind) for part in parts} - {None})
     if len(names) > 1:

@@ -18,7 +18,7 @@ from arrayflows.distributions.base import (
 from arrayflows.domains import Interval
 from arrayflows.params import Positive, positive_parameter
 from arrayflows.placement import adapt, as_array, holdings, home_of
-from arrayflows.tree import Wrapped, derived
+from arrayflows.tree import Wrapped, derived, stored
 
 
 class Mixture(Distribution):
@@ -153,9 +153,9 @@ class Mixture(Distribution):
         return index[..., None] == xp.astype(positions, u.dtype)
 
     def _logits(self) -> Array:
-        stored = vars(self)["relative_weights"]
-        if isinstance(stored, Positive):  # its exponential may underflow or overflow
-            return stored.log
+        field = stored(self)["relative_weights"]
+        if isinstance(field, Positive):  # its exponential may underflow or overflow
+            return field.log
         return ops.namespace(self.relative_weights).log(self.relative_weights)
 
     def _log_weights(self) -> Array:

@@ -17,7 +17,7 @@ import numpy as np
 from arrayflows.backend import Array, Backend, backend_of, is_array
 from arrayflows.backend.transfer import dtype_name
 from arrayflows.io import schema
-from arrayflows.tree import PLAIN, Module, children, class_name
+from arrayflows.tree import PLAIN, Module, children, class_name, stored
 
 MAX_DEPTH = 100
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
@@ -78,11 +78,11 @@ def _encode(node: Any, path: Keys, arrays: Arrays) -> Any:
     if type(node) is dict:
         return {"dict": [[part(key, _key(key)), part(key, node[key])] for key in node]}
     if isinstance(node, Module):
-        if unset := schema.fields_of(type(node)).keys() - vars(node).keys():
+        if unset := schema.fields_of(type(node)).keys() - stored(node).keys():
             raise TypeError(
                 f"Cannot save {type(node).__name__}: it never set {sorted(unset)}."
             )
-        fields = {name: part(name, item) for name, item in vars(node).items()}
+        fields = {name: part(name, item) for name, item in stored(node).items()}
         return {"class": class_name(type(node)), "fields": fields}
     advice = (
         "Replace it by a bijection, a built-in network, or your own Module subclass "

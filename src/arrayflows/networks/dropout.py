@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from arrayflows import ops
 from arrayflows.backend import Array, backend_of
 from arrayflows.networks.masked import MaskedMLP
-from arrayflows.tree import Module, assemble, substitute, walk
+from arrayflows.tree import Module, assemble, stored, substitute, walk
 
 M = TypeVar("M", bound=Module)
 
@@ -78,6 +78,6 @@ def with_dropout(module: M, uniform: Array, rate: float) -> M:
         if not isinstance(node, MaskedMLP):
             return node
         dropout = Dropout([next(factors) for _ in node.layers])
-        return assemble(type(node), {**vars(node), "dropout": dropout})
+        return assemble(type(node), {**stored(node), "dropout": dropout})
 
     return substitute(module, drop)

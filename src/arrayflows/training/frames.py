@@ -6,7 +6,7 @@ from arrayflows.bijections.base import Bijection
 from arrayflows.distributions.base import Distribution
 from arrayflows.distributions.transformed import Transformed
 from arrayflows.frames import Names, with_fitted_names
-from arrayflows.tree import assemble, substitute
+from arrayflows.tree import assemble, stored, substitute
 
 D = TypeVar("D", bound=Distribution)
 
@@ -42,7 +42,7 @@ def with_names(flow: D, columns: Names, context_columns: Names) -> D:
             "columns": columns,
             "context_columns": context_columns,
         }
-        return assemble(cls, vars(node) | fields)
+        return assemble(cls, stored(node) | fields)
 
     if _names(flow) == names:
         return flow
