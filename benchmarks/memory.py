@@ -8,8 +8,10 @@ from itertools import product
 from pathlib import Path
 
 from . import contenders, report
-from .cases import Case
+from .cases import Case, Shape
 from .processes import in_fresh_process
+
+REFITS = 10_000
 
 
 def run(options: Namespace) -> None:
@@ -24,6 +26,25 @@ def run(options: Namespace) -> None:
             extra, seconds = in_fresh_process(_measure, backend, case)
             cells = f"{extra / 1e6:,.0f}", report.figure(seconds)
             report.row(shape, work, f"{case.rows:,}", backend, *cells)
+    print(f"\nResident memory while fitting, scoring and sampling {REFITS:,} times.\n")
+    report.heading("Backend", "After a tenth (MB)", "At the end (MB)")
+    for backend in options.only:
+        sizes = in_fresh_process(_refit, backend)
+        report.row(backend, *(f"{size / 1e6:,.1f}" for size in sizes))
+
+
+def _refit(backend: str) -> list[int]:
+    import arrayflows as af
+
+    x, sizes = Case(Shape(2, 4, 1), "step", 16).data(), []
+    for seed in range(1, REFITS + 1):
+        flow = af.NSF(2, layers=1, hidden=(4,), seed=seed, backend=backend)
+        flow, _ = af.fit(flow, x, epochs=1, validation=0, seed=seed, progress=False)
+        flow.log_prob(flow.sample(1 + seed % 50, rng=seed))
+        if seed in (REFITS // 10, REFITS):
+            gc.collect()
+            sizes.append(_bytes("VmRSS"))
+    return sizes
 
 
 def _measure(backend: str, case: Case) -> tuple[int, float]:
@@ -32,12 +53,12 @@ def _measure(backend: str, case: Case) -> tuple[int, float]:
     time.sleep(1)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")
-    before = _peak_bytes()
+    before = _bytes("VmHWM")
     seconds = job.seconds()
     output = 4 * case.rows * (case.shape.features if case.work == "sample" else 1)
-    return _peak_bytes() - before - output, seconds
+    return _bytes("VmHWM") - before - output, seconds
 
 
-def _peak_bytes() -> int:
+def _bytes(field: str) -> int:
     status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])

@@ -57,12 +57,14 @@ class Launcher:
 
             handler = compile_handler(self.kernel, shared, host.LANES)
             name = f"arrayflows_kernel_{next(_NUMBERS)}"
-            capsule = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(handler))
+            capsule = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(handler.function))
             jax.ffi.register_ffi_target(name, capsule)
+            _HANDLERS.append(handler)
             self.targets[shared] = name
         return self.targets[shared]
 
 
+_HANDLERS: list[Any] = []  # XLA may call one for as long as the process lives
 _NUMBERS = itertools.count()
 
 

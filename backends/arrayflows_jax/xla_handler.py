@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from arrayflows.fusion.trace import Kernel
 from arrayflows_numpy.native.llvm import WORD, compile_function, load, step, store, word
+from arrayflows_numpy.native.loops import Loop
 from arrayflows_numpy.native.vectorise import Block, Emitter
 
 _FRAME_EXTENSION, _FRAME_ARGUMENTS, _FRAME_RESULTS = 1, 9, 14
@@ -20,8 +21,8 @@ _IS_METADATA = 1
 _VERSION = 1 << 32  # major 0 and minor 1, as two 32-bit integers
 
 
-def compile_handler(kernel: Kernel, shared: Sequence[bool], lanes: int) -> int:
-    """The address of a handler that runs a kernel on (count, outer, inner) buffers."""
+def compile_handler(kernel: Kernel, shared: Sequence[bool], lanes: int) -> Loop:
+    """A handler that runs a kernel on (count, outer, inner) buffers."""
 
     def write(builder: Any, frame: Any) -> None:
         _answer_for_version(builder, frame)

@@ -8,11 +8,12 @@ from typing import Any
 
 from llvmlite import binding, ir
 
+from arrayflows_numpy.native.loops import Loop
+
 WORD = ir.IntType(64)
 POINTER = ir.PointerType()
 
 _compiling = threading.Lock()
-_engines: list[Any] = []  # each owns the memory of its function
 
 if hasattr(os, "register_at_fork"):  # a child could never finish another thread's work
     os.register_at_fork(
@@ -22,8 +23,8 @@ if hasattr(os, "register_at_fork"):  # a child could never finish another thread
     )
 
 
-def compile_function(arity: int, write: Callable[..., None]) -> int:
-    """Return the address of a function of `arity` words, which returns zero.
+def compile_function(arity: int, write: Callable[..., None]) -> Loop:
+    """Compile a function of `arity` words, which returns zero.
 
     `write(builder, *arguments)` emits its body. An address is a word like any other.
     """
@@ -43,9 +44,9 @@ def compile_function(arity: int, write: Callable[..., None]) -> int:
             jit=True,
         )
         parsed = binding.parse_assembly(str(module))
-        _engines.append(binding.create_mcjit_compiler(parsed, machine))
-        _engines[-1].finalize_object()
-        return _engines[-1].get_function_address("function")
+        engine = binding.create_mcjit_compiler(parsed, machine)
+        engine.finalize_object()
+        return Loop(engine.get_function_address("function"), owner=engine)
 
 
 def load(builder: Any, address: Any, kind: Any = WORD) -> Any:

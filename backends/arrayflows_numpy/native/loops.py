@@ -11,10 +11,15 @@ HEAD = object.__basicsize__ // 8
 
 
 class Loop(NamedTuple):
-    """The address of a C function, and of the data that it is called with."""
+    """The address of a C function, and of the data that it is called with.
+
+    Attributes:
+        owner: What must stay alive for as long as the function may be called.
+    """
 
     function: int
     data: int = 0
+    owner: object = None
 
 
 class _UFunc(ctypes.Structure):

@@ -56,7 +56,10 @@ def interpreter() -> Callable[[int, int, list[np.ndarray]], object]:
                 builder.call(function, [addresses, sizes, strides, data])
 
     arguments = ctypes.c_int64, ctypes.c_int64, ctypes.py_object
-    return ctypes.CFUNCTYPE(None, *arguments)(compile_function(3, write))
+    compiled = compile_function(3, write)
+    run = ctypes.CFUNCTYPE(None, *arguments)(compiled.function)
+    vars(run)["owner"] = compiled
+    return run
 
 
 def _most_operands(builder: Any, table: Any, count: Any) -> Any:
@@ -82,7 +85,7 @@ def _entrywise(kinds: list[Any], compute: Callable[..., Any]) -> Loop:
             entries = map(load, [builder] * len(kinds), sources, kinds)
             store(builder, target, compute(builder, *entries))
 
-    return Loop(compile_function(4, write))
+    return compile_function(4, write)
 
 
 def _is_set(builder: Any, flag: Any) -> Any:
@@ -125,4 +128,4 @@ def gather() -> Loop:
             ]
             builder.call(copy, [*pointers, length, volatile])
 
-    return Loop(compile_function(4, write))
+    return compile_function(4, write)

@@ -34,7 +34,7 @@ class Routine:
         self._results = [buffer.array.nbytes for buffer in results]
         self._homes = {x: (index, 0) for index, x in enumerate([*given, *results])}
         self._anchor = np.empty(1)
-        self._kept: list[np.ndarray] = []  # what the tables point into
+        self._kept: list[object] = []  # what the tables point into
         self._scratch = self._settle(plan, len(self._homes))
         self._stages = list(self._staged(plan))
         self._outputs = [self._viewer(view) for view in outputs]
@@ -105,7 +105,14 @@ class Routine:
         for number, (loop, operands, sizes, strides, repeats, _) in enumerate(steps):
             start = words[number] = len(words)
             end = start + 6 + 3 * len(operands)
-            words += *loop, repeats, end, end + len(sizes), len(operands)
+            words += (
+                loop.function,
+                loop.data,
+                repeats,
+                end,
+                end + len(sizes),
+                len(operands),
+            )
             for buffer, offset, advance in operands:
                 index, home = self._homes[buffer]
                 words += index, home + offset, advance
@@ -113,7 +120,7 @@ class Routine:
             links += number, start + 3, start + 4
         table = np.array(words, np.int64)
         table[links] = address_of(table) + table.itemsize * table[links]
-        self._kept.append(table)
+        self._kept += table, {step.loop for step in steps}
         return partial(interpreter(), address_of(table), len(steps))
 
     def _detour(self, detour: Detour) -> Callable[[Arrays], object]:

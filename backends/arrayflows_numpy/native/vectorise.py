@@ -66,7 +66,7 @@ def compile_loop(kernel: Kernel, shared: Sequence[bool], lanes: int) -> Loop:
         outer, inner = word(builder, sizes, 0), word(builder, sizes, 1)
         Emitter(builder, kernel, lanes).loops(blocks, shared, outer, inner)
 
-    return Loop(compile_function(4, write))
+    return compile_function(4, write)
 
 
 class Emitter:
