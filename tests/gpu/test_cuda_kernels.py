@@ -132,6 +132,7 @@ def test_torch_differentiates_and_records_the_kernels(emulator, monkeypatch):
     monkeypatch.setattr(cuda.RUNTIME, "launch", emulator.launch)
     monkeypatch.setattr(kernels, "cuda", cuda, raising=False)
     monkeypatch.setattr(kernels, "have_cuda_kernels", lambda arrays: True)
+    monkeypatch.setattr(af.get_backend("torch"), "stand_in", lambda: None)
     network, before = af.MLP(3, 13, (18, 7)), emulator.launches
 
     def gradients(network, x):
@@ -189,6 +190,7 @@ def one_launch(emulator, monkeypatch):
 
     def evaluate(function, module):
         with monkeypatch.context() as patch:
+            patch.setattr(NUMPY, "stand_in", lambda: None)  # as on a GPU
             patch.setattr(NUMPY, "map_rows", map_rows)
             patch.setattr("arrayflows.execution._compiled", compiled)
             patch.setattr(NUMPY, "compile", lambda f: rows.Compiled(f, None))
