@@ -12,10 +12,10 @@ class Plan(NamedTuple):
     Attributes:
         layers, hidden, activation, bins: The form of the flow.
         gain: How much larger than usual a network's first weights start. That makes
-            it far from linear, which finds fine detail sooner, and overfits sooner.
+            it far from linear, which finds fine detail sooner, but unsettles a short fit.
         embedding: The width of the context's own network, or 0 for none.
         held_out: The share of the rows to validate on.
-        finish: The length of a last fit on all rows, as a share of the first one's.
+        finish: The epochs of a last fit on all rows, as a share of those that did best.
     """
 
     layers: int
@@ -55,8 +55,9 @@ def plan_for(rows: float, columns: int, context: int) -> Plan:
     plenty = _within(math.log(rows / (columns + context) ** 2 / 20, 500 / 20), 0, 1)
     return Plan(
         layers=4 + wide + (rows >= 100_000),
-        hidden=(256 if long else 128,) * 2 if wide else (64,) * (4 if long else 2),
+        hidden=(256 if long else 128,) * 2 if wide else (64,) * 4,
         activation="relu" if wide and long else "silu",
+        # Fine splines are what a flow with few rows memorises with.
         bins=2 ** int(math.log2(_within(math.sqrt(rows) / columns, 2, 16))),
         gain=1.0 if wide else _within(rows / 5000, 1, 4),
         embedding=0 if not context or rows < 1000 else 128 if long else 64,
