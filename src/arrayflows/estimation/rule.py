@@ -12,7 +12,7 @@ class Plan(NamedTuple):
     Attributes:
         layers, hidden, activation, bins: The form of the flow.
         gain: How much larger than usual a network's first weights start. That makes
-            it far from linear, which finds fine detail sooner, but unsettles a short fit.
+            it far from linear: quick to find fine detail, but unsteady in a short fit.
         embedding: The width of the context's own network, or 0 for none.
         held_out: The share of the rows to validate on.
         finish: The epochs of a last fit on all rows, as a share of those that did best.
