@@ -17,6 +17,7 @@ from . import (
     posteriors,
     report,
     starts,
+    synthetic,
     tables,
     variational,
 )
@@ -32,6 +33,7 @@ SUITES = {
     "parts": parts,
     "memory": memory,
     "tables": tables,
+    "synthetic": synthetic,
     "patches": patches,
     "posteriors": posteriors,
     "images": images,
@@ -103,6 +105,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add = suites["tables"].add_argument
     add("folder", type=Path, help="holds .npz files with the arrays train and test")
     add("--only", nargs="+", choices=BACKENDS["cpu"], default=BACKENDS["cpu"])
+
+    add = suites["synthetic"].add_argument
+    add("--only", nargs="+", choices=BACKENDS["cpu"], default=["numpy"])
 
     add = suites["patches"].add_argument
     add("file", type=Path, help="a .npz file with uint8 patches in train and test")

@@ -54,7 +54,9 @@ def test_fit_learns_or_says_that_it_cannot(target: Target) -> None:
     if target.has_gradients:
         # The best independent normals, which the flow's last layer alone can match.
         best = -np.sum(np.log(x.std(axis=0) * np.sqrt(2 * np.pi * np.e)))
-        assert target.fetch([fit().log_prob(x)])[0].mean() > best - 0.1
+        for way in (nullcontext, target.unaided):
+            with way():
+                assert target.fetch([fit().log_prob(x)])[0].mean() > best - 0.1
     else:
         with pytest.raises(NotImplementedError, match="cannot train"):
             fit()

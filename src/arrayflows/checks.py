@@ -1,7 +1,8 @@
 """Checks of plain arguments."""
 
+import math
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -33,3 +34,12 @@ def counts(values: Any, name: str, least: int = 1) -> tuple[int, ...]:
     if not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a tuple of integers, not {values!r}.")
     return tuple([count(value, f"Each entry of {name}", least) for value in values])
+
+
+def positive(value: Any, name: str) -> float:
+    """Return `value` as a float, if it is a finite number above zero."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}.")
+    return float(value)

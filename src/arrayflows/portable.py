@@ -1,7 +1,8 @@
 """Modules that any backend can compute, and their arrays as NumPy sees them."""
 
-from arrayflows.backend import Array, Backend, backend_of
+from arrayflows.backend import Array, Backend
 from arrayflows.backend.protocol import Settled
+from arrayflows.backend.transfer import to_host
 from arrayflows.placement import holdings, home_of
 from arrayflows.tree import Module, flatten, is_built_in, remembered, walk
 
@@ -30,8 +31,7 @@ def host_views(module: Module) -> tuple[Array, ...]:
 
 
 def _views(module: Module) -> tuple[Array, ...]:
-    leaves = flatten(module).leaves
-    return tuple([backend_of(x).to_numpy(x) for x in leaves])
+    return tuple(map(to_host, flatten(module).leaves))
 
 
 @remembered

@@ -68,3 +68,8 @@ def transfer(
     if dtype is not None and dtype != dtype_name(x):
         x = backend.xp.astype(x, getattr(backend.xp, dtype))
     return x
+
+
+def to_host(x: Array) -> np.ndarray:
+    """Any backend's array as a NumPy array."""
+    return backend_of(x).to_numpy(x)

@@ -17,7 +17,6 @@ from arrayflows.estimation.table import open_table
 from arrayflows.params import Const
 from arrayflows.training.data import first_batch
 from arrayflows.training.rows import Rows
-from arrayflows.training.stopping import positive
 from arrayflows.tree import Module
 
 
@@ -65,7 +64,9 @@ def estimate_density(
     """
     started, given = time.monotonic(), Rows(x, context, weights)
     count, seed = checks.count(ensemble, "ensemble"), checks.count(seed, "seed", 0)
-    seconds = math.inf if time_limit is None else positive(time_limit, "time_limit")
+    seconds = (
+        math.inf if time_limit is None else checks.positive(time_limit, "time_limit")
+    )
     target, device = _place(first_batch(given, 1), backend)
     with target.current(device):
         table = open_table(given, bounds, periodic)

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from arrayflows.backend import Backend, backend_of, use_backend
+from arrayflows.backend.transfer import to_host
 from arrayflows.estimation.architecture import Builder
 from arrayflows.estimation.flows import EstimatedFlow
 from arrayflows.estimation.noise import jitter_of
@@ -14,7 +15,7 @@ from arrayflows.estimation.table import Table
 from arrayflows.training import fit
 from arrayflows.training.data import Data
 from arrayflows.training.frames import with_names
-from arrayflows.training.rows import Rows, to_host
+from arrayflows.training.rows import Rows
 from arrayflows.tree import Module
 
 

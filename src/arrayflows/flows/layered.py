@@ -7,6 +7,7 @@ import numpy as np
 
 from arrayflows import checks
 from arrayflows.backend import Array, use_backend
+from arrayflows.backend.transfer import to_host
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.chain import Chain
 from arrayflows.bijections.linear import LULinear
@@ -18,7 +19,6 @@ from arrayflows.flows.flow import Flow, placed
 from arrayflows.params import Const
 from arrayflows.placement import home_of
 from arrayflows.training.calibration import Moments, is_untrained
-from arrayflows.training.rows import to_host
 from arrayflows.tree import substitute
 
 # Training soon learns a mean up to this size, and a spread between these two.

@@ -7,7 +7,7 @@ from typing import Any
 from arrayflows import ops
 from arrayflows.backend import Array, Shape
 from arrayflows.backend.rows import chunk_rows
-from arrayflows.backend.transfer import dtype_name, is_floating, transfer
+from arrayflows.backend.transfer import dtype_name, is_floating, to_host, transfer
 from arrayflows.bijections.base import Bijection
 from arrayflows.context import check_context, joint_batch, spread
 from arrayflows.distributions.base import Distribution, check_distribution
@@ -20,7 +20,6 @@ from arrayflows.params import Const
 from arrayflows.placement import bring_together, home_of
 from arrayflows.training.data import BLOCK_ENTRIES
 from arrayflows.training.recipe import Recipe
-from arrayflows.training.rows import to_host
 from arrayflows.tree import substitute
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Random, Shape, backend_of
-from arrayflows.backend.transfer import dtype_name, is_floating, transfer
+from arrayflows.backend.transfer import dtype_name, is_floating, to_host, transfer
 from arrayflows.placement import as_array
-from arrayflows.training.rows import to_host
 
 LEVELS = 256
 # The largest noise that float32 can add to any pixel without reaching the next one.

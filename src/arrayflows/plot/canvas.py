@@ -4,8 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from arrayflows.backend.transfer import to_host
 from arrayflows.placement import as_array
-from arrayflows.training.rows import to_host
 
 Axes: TypeAlias = Any
 GREY = "0.45"

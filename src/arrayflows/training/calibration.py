@@ -11,13 +11,13 @@ import numpy as np
 
 from arrayflows.backend import Array
 from arrayflows.backend.group import Group
-from arrayflows.backend.transfer import transfer
+from arrayflows.backend.transfer import to_host, transfer
 from arrayflows.bijections import Affine, Bijection
 from arrayflows.distributions.base import Distribution
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
 from arrayflows.training.batches import Source
-from arrayflows.training.rows import Rows, to_host, workplace
+from arrayflows.training.rows import Rows, workplace
 from arrayflows.tree import flatten, substitute, walk
 
 D = TypeVar("D", bound=Distribution)

@@ -11,9 +11,9 @@ import numpy as np
 
 from arrayflows.backend import is_array
 from arrayflows.backend.group import Group
+from arrayflows.backend.transfer import to_host
 from arrayflows.io import load, save
 from arrayflows.training.history import History, Run
-from arrayflows.training.rows import to_host
 from arrayflows.training.step import State, Stepper
 from arrayflows.tree import PLAIN, Module, children, walk
 

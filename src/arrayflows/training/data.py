@@ -12,7 +12,8 @@ import numpy as np
 
 from arrayflows import ops
 from arrayflows.backend import is_array
-from arrayflows.training.rows import Form, Rows, to_host
+from arrayflows.backend.transfer import to_host
+from arrayflows.training.rows import Form, Rows
 
 # Data that is not in memory is read, and shuffled, a block at a time.
 BLOCK_ROWS, BLOCK_ENTRIES = 2**16, 2**22

@@ -21,7 +21,7 @@ from arrayflows.training.prepare import meet, require_spread, train_and_held_out
 from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
 from arrayflows.training.step import Smoothing, Stepper
-from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
+from arrayflows.training.stopping import Alarm, Stopping, schedule
 
 D = TypeVar("D", bound=Distribution)
 
@@ -98,7 +98,7 @@ def fit(
     flow, form = meet(flow, given)
     recipe, seed = recipe_of(flow, flip), checks.count(seed, "seed", 0)
     batch_size = checks.count(_either(batch_size, recipe.batch_size), "batch_size")
-    max_norm = positive(_either(max_norm, recipe.max_norm), "max_norm")
+    max_norm = checks.positive(_either(max_norm, recipe.max_norm), "max_norm")
     smoothing = Smoothing(
         _zero_or_positive(l2, "l2"),
         _zero_or_positive(weight_decay, "weight_decay"),
@@ -172,4 +172,4 @@ def _either(given: Any, default: Any) -> Any:
 
 
 def _zero_or_positive(value: Any, name: str) -> float:
-    return 0.0 if value == 0 else positive(value, name)
+    return 0.0 if value == 0 else checks.positive(value, name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrayflows import ops
 from arrayflows.backend import Array, Backend, Shape, backend_of, get_backend
-from arrayflows.backend.transfer import dtype_name, transfer
+from arrayflows.backend.transfer import dtype_name, to_host, transfer
 from arrayflows.domains import REALS, Interval
 from arrayflows.frames import Names, read_table
 
@@ -49,11 +49,6 @@ class Rows(NamedTuple):
             return backend.xp.take(part, placed, axis=0)
 
         return self.map(taken)
-
-
-def to_host(x: Array) -> np.ndarray:
-    """Any backend's array as a NumPy array."""
-    return backend_of(x).to_numpy(x)
 
 
 def workplace(backend: Backend, device: str | None) -> tuple[Backend, str | None]:

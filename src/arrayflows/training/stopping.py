@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any
 
 from arrayflows import checks
@@ -22,22 +21,13 @@ POLL_STEPS = 32
 COOLING = 0.7
 
 
-def positive(value: Any, name: str) -> float:
-    """Return `value` as a float, if it is a finite number above zero."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be positive and finite, not {value}.")
-    return float(value)
-
-
 def schedule(
     learning_rate: Any, steps: int, least_warm_up: int = 1
 ) -> Callable[[int], float]:
     """The rate at each step: a user's function, or a warm-up and a cosine decay."""
     if callable(learning_rate):
         return lambda step: float(learning_rate(step))
-    peak = positive(learning_rate, "learning_rate")
+    peak = checks.positive(learning_rate, "learning_rate")
     warm_up = max(min(steps // 20, 100) + 1, least_warm_up)
     return lambda step: (
         peak * min(1, (step + 1) / warm_up) * math.cos(math.pi / 2 * step / steps) ** 2
@@ -76,7 +66,7 @@ class Alarm:
 
     def __init__(self, time_limit: float | None, started: float, group: Group) -> None:
         unlimited = time_limit is None or time_limit == math.inf
-        seconds = math.inf if unlimited else positive(time_limit, "time_limit")
+        seconds = math.inf if unlimited else checks.positive(time_limit, "time_limit")
         self._started, self._seconds, self._group = started, seconds, group
         self._interrupted, self._calls, self._spent = False, 0, 0.0
 

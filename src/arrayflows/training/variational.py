@@ -20,7 +20,7 @@ from arrayflows.params import freeze_fields, parameters, with_parameters
 from arrayflows.placement import adapt, home_of
 from arrayflows.portable import stand_in_for
 from arrayflows.training.loop import Loop
-from arrayflows.training.stopping import Alarm, Stopping, positive, schedule
+from arrayflows.training.stopping import Alarm, Stopping, schedule
 from arrayflows.training.variational_step import Noise, VariationalStepper
 from arrayflows.training.variational_target import (
     Evidence,
@@ -98,7 +98,10 @@ def fit_variational(
     check_distribution(flow, "flow")
     steps, seed = checks.count(steps, "steps"), checks.count(seed, "seed", 0)
     batch_size = checks.count(batch_size, "batch_size")
-    draws, max_norm = checks.count(draws, "draws", 2), positive(max_norm, "max_norm")
+    draws, max_norm = (
+        checks.count(draws, "draws", 2),
+        checks.positive(max_norm, "max_norm"),
+    )
     rate, context = schedule(learning_rate, steps), one_context(flow, context)
 
     home, device = home_of(flow)

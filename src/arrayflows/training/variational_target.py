@@ -11,9 +11,9 @@ import numpy as np
 
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Backend, Program, Shape, backend_of, is_array
+from arrayflows.backend.transfer import to_host
 from arrayflows.distributions.base import Distribution, check_distribution
 from arrayflows.frames import one_context
-from arrayflows.training.rows import to_host
 
 Function: TypeAlias = Callable[[Array], Array]
 
