@@ -28,7 +28,10 @@ from arrayflows.shortcut import SMALL
 from arrayflows_jax.tracing import is_tracing
 from arrayflows_numpy.threads import cores, share
 
+# `jit` places a small array soonest, but compiles for each shape and keeps the code.
+FREQUENT, MOST_FREQUENT = 256, 8
 _adopted: Counter[Shape] = Counter()
+_frequent: set[Shape] = set()
 
 
 def is_on_host(x: Array) -> bool:
@@ -47,10 +50,12 @@ def adopt(x: np.ndarray, device: Any) -> Array:
     sharding, identity = _entrance(device)
     if not _may_place_implicitly():
         return jax.device_put(x, sharding)
-    if x.size <= SMALL:
+    if x.size <= SMALL and len(_frequent) < MOST_FREQUENT:
         _adopted[x.shape] += 1
-        if _adopted[x.shape] > 256:  # enough to repay a compilation for this shape
-            return identity(x)
+        if _adopted[x.shape] > FREQUENT:
+            _frequent.add(x.shape)
+    if x.shape in _frequent:
+        return identity(x)
     return jax.make_array_from_callback(x.shape, sharding, lambda _: x)
 
 

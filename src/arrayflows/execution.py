@@ -40,6 +40,7 @@ def run(
     present = [x for x in inputs if x is not None]
     if rows is None or structure.opaque:
         return _as_written(function, module, inputs, rows, options)
+    # The gradients that are wanted, or None if whatever watches must see every step.
     wanted: tuple[bool, ...] | None = ()
     if backend.is_traced([*present, *leaves]):
         wanted = backend.needs_gradients([*leaves, *present])

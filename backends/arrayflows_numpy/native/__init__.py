@@ -2,9 +2,9 @@
 
 `planned` follows a record on arrays that note each call instead of making it, `plan`
 turns the calls into steps, `routine` gives them memory, and `machine` runs them. The
-loops are the ones that NumPy would have called, so no result changes by a bit.
+loops are the ones that NumPy would have called, so the results are the same.
 
-llvmlite is slow to import, so nothing imports `machine` or `vectorise` until it is due.
+llvmlite is slow to import, so `machine` and `vectorise` are imported only when due.
 """
 
 from importlib.metadata import version

@@ -64,9 +64,9 @@ def estimate_density(
     """
     started, given = time.monotonic(), Rows(x, context, weights)
     count, seed = checks.count(ensemble, "ensemble"), checks.count(seed, "seed", 0)
-    seconds = (
-        math.inf if time_limit is None else checks.positive(time_limit, "time_limit")
-    )
+    seconds = math.inf
+    if time_limit is not None:
+        seconds = checks.positive(time_limit, "time_limit")
     target, device = _place(first_batch(given, 1), backend)
     with target.current(device):
         table = open_table(given, bounds, periodic)

@@ -98,10 +98,8 @@ def fit_variational(
     check_distribution(flow, "flow")
     steps, seed = checks.count(steps, "steps"), checks.count(seed, "seed", 0)
     batch_size = checks.count(batch_size, "batch_size")
-    draws, max_norm = (
-        checks.count(draws, "draws", 2),
-        checks.positive(max_norm, "max_norm"),
-    )
+    draws = checks.count(draws, "draws", 2)
+    max_norm = checks.positive(max_norm, "max_norm")
     rate, context = schedule(learning_rate, steps), one_context(flow, context)
 
     home, device = home_of(flow)
