@@ -39,7 +39,7 @@ def count_pieces(rows: int, weights: Sequence[Array], width: int, threads: int) 
 
 def _cached_rows(weights: Sequence[Array], width: int) -> int:
     """Few enough to stay in cache, but enough to repay reading the largest matrix."""
-    entries = max([4 * ENTRIES, *[4 * x.size for x in weights]])
+    entries = max([CACHE_ENTRIES // 2, *[4 * x.size for x in weights]])
     return max(chunk_rows(width, ENTRIES), min(FULL_ROWS, entries // max(width, 1)))
 
 
