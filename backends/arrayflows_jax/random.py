@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from arrayflows.backend import Array, Shape
-from arrayflows_jax.rows import adopt, round_up
+from arrayflows.backend.rows import round_up
+from arrayflows_jax.rows import adopt
 from arrayflows_jax.tracing import is_tracing
 
 

@@ -23,6 +23,7 @@ from arrayflows.backend.rows import (
     cut,
     join_blocks,
     map_chunks,
+    round_up,
 )
 from arrayflows.shortcut import SMALL
 from arrayflows_jax.tracing import is_tracing
@@ -38,11 +39,6 @@ def is_on_host(x: Array) -> bool:
     """Whether an array that is not a tracer lies on one CPU device."""
     device, *others = x.sharding.device_set
     return device.platform == "cpu" and not others
-
-
-def round_up(size: int) -> int:
-    """The least power of two that is at least `size`."""
-    return 1 << max(size - 1, 0).bit_length()
 
 
 def adopt(x: np.ndarray, device: Any) -> Array:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from arrayflows.backend import Array
-from arrayflows.backend.rows import CACHE_ENTRIES, chunk_rows, row_work
+from arrayflows.backend.rows import CACHE_ENTRIES, chunk_rows, round_up, row_work
 from arrayflows_numpy import native
 
 # The size of a chunk's largest array. Python's calls need more to repay them.
@@ -24,7 +24,7 @@ def chunk_size(rows: int, weights: Sequence[Array], width: int) -> int:
     if count <= 1:
         return rows
     if count < 32:  # so that no thread is left with a last chunk alone
-        count = 1 << (count - 1).bit_length()
+        count = round_up(count)
     size = math.ceil(rows / count)
     # Whole vectors, which also leaves few different sizes to record.
     return size if size < 4 * FEW_ROWS else FEW_ROWS * math.ceil(size / FEW_ROWS)

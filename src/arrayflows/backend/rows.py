@@ -18,6 +18,11 @@ def chunk_rows(width: int, entries: int = CACHE_ENTRIES) -> int:
     return 1 << round(math.log2(rows))
 
 
+def round_up(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
 def row_work(weights: Sequence[Any], width: int) -> int:
     """Roughly the multiplications for one row, whose largest array has `width`."""
     return max(sum([math.prod(x.shape) for x in weights]), 32 * width)

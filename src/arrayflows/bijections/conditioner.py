@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, backend_of, is_array
+from arrayflows.backend import Array, is_array
+from arrayflows.backend.transfer import to_host
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.predicted import fill, with_slots
 from arrayflows.context import context_size_of
@@ -18,7 +19,7 @@ from arrayflows.tree import Module
 
 def as_mask(given: Any) -> np.ndarray:
     """Return booleans, or zeros and ones, from any framework as NumPy booleans."""
-    mask = np.asarray(backend_of(given).to_numpy(given) if is_array(given) else given)
+    mask = np.asarray(to_host(given) if is_array(given) else given)
     if not mask.ndim or not mask.size or not np.isin(mask, (0, 1)).all():
         raise ValueError(f"mask must be an array of booleans, not {mask!r}.")
     return mask.astype(bool)

@@ -11,6 +11,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.backend import Array
 from arrayflows.backend.group import Group
+from arrayflows.backend.rows import round_up
 from arrayflows.backend.transfer import transfer
 from arrayflows.training.data import BLOCK_ENTRIES, Data, block_rows
 from arrayflows.training.rows import Rows, workplace
@@ -41,7 +42,7 @@ class Batches:
         counts, weights = group.gather([data.summary.rows, data.summary.weight]).T
         total = int(counts.sum())
         # Small data sets of different lengths share a shape, and so a compiled step.
-        batch_size = min(batch_size, max(256, 1 << (total - 1).bit_length()))
+        batch_size = min(batch_size, max(256, round_up(total)))
         own = math.ceil(batch_size * int(counts.max()) / total)
         self.steps = math.ceil(total / batch_size)
         self.size = math.ceil(own / group.devices) * group.devices
