@@ -15,7 +15,7 @@ from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.rows import map_chunks, row_work
 from arrayflows.fusion.trace import fuse
-from arrayflows_numpy import kernels, native
+from arrayflows_numpy import bulk, kernels, native
 from arrayflows_numpy.chunks import chunk_size, count_pieces
 from arrayflows_numpy.namespace import Shortcuts
 from arrayflows_numpy.native.planned import Planned
@@ -78,7 +78,8 @@ class NumpyBackend(TapeBackend):
             return partial(self.call, super().compile(program))
         recorder = partial(record_natively, self.node)
         layout = attrgetter("shape", "strides", "dtype", "flags.aligned")
-        return partial(self.call, replaying(program, recorder, layout))
+        replayed = partial(replaying, recorder=recorder, describe=layout)
+        return partial(self.call, bulk.compile_both(replayed, program))
 
     def map_rows(
         self,
@@ -87,10 +88,13 @@ class NumpyBackend(TapeBackend):
         inputs: Sequence[Array | None],
         width: int,
     ) -> tuple[Array, ...]:
-        rows = inputs[0].shape[0]  # type: ignore[union-attr]
+        first: Array = inputs[0]
+        rows = first.shape[0]
         if (work := rows * row_work(fixed, width)) < BLAS_WORK:
             return program(fixed, *inputs)
         size = chunk_size(rows, fixed, width)
+        if bulk.is_large(rows, work, first.itemsize):
+            program, size = partial(bulk.run, program), bulk.staggered(size)
         with self.alone(work):
             return map_chunks(np, program, fixed, inputs, size, self.in_parallel)
 
@@ -127,6 +131,17 @@ class NumpyBackend(TapeBackend):
         ):
             return record("fused", fused, tuple(operands))
         return super().elementwise(function, operands, stacked, options)
+
+    def dense(
+        self,
+        weight: Array,
+        columns: Array,
+        bias: Array,
+        activation: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        if (result := bulk.dense(weight, columns, bias, activation)) is not None:
+            return result
+        return super().dense(weight, columns, bias, activation)
 
     def special(self, name: str) -> Callable[[Array], Array]:
         from scipy import special  # slow to import, and seldom needed

@@ -20,7 +20,7 @@ from arrayflows.fusion.trace import Kernel, scalars
 from arrayflows_numpy.native.loops import Loop
 from arrayflows_numpy.native.plan import Plan, strides_of
 from arrayflows_numpy.native.planned import Planned
-from arrayflows_numpy.native.routine import Routine
+from arrayflows_numpy.native.routine import Plannable
 
 LANES = 16
 # How many operations on elements a kernel may do uncompiled: about 0.05 s of them.
@@ -34,31 +34,20 @@ class Launcher:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = as_arithmetic(kernel)
         self.operations, self.spent = len(history(self.kernel.outputs)), 0
-        self.routines: dict[Any, Routine] = {}
         self.loops: dict[tuple[bool, ...], Loop] = {}
+        self._compiled = Plannable(self._plan)
 
     def __call__(self, *operands: Array) -> tuple[Array, ...]:
-        if planned := [x for x in operands if type(x) is Planned]:
-            return self._plan(planned[0].plan, operands)
-        key = tuple([(x.shape, x.strides) for x in operands])
-        if routine := self.routines.get(key):
-            return routine(*operands)
-        blocks = Blocks(self.kernel, operands)
-        self.spent += self.operations * (blocks.elements + CALL_COST)
-        if self.spent <= PATIENCE or not all(x.flags.aligned for x in operands):
-            return self._run_stepwise(blocks, operands)
-        if len(self.routines) > 64:
-            self.routines.clear()
-        plan = Plan()
-        inputs = [Planned(plan, np.asarray(x)) for x in operands]
-        views = [[x.view for x in xs] for xs in (inputs, self._plan(plan, inputs))]
-        routine = self.routines[key] = Routine(plan, *views)
-        return routine(*operands)
+        if self.spent <= PATIENCE and Planned not in map(type, operands):
+            blocks = Blocks(self.kernel, operands)
+            self.spent += self.operations * (blocks.elements + CALL_COST)
+            if self.spent <= PATIENCE:
+                return self._run_stepwise(blocks, operands)
+        return self._compiled(*operands)
 
-    def _plan(self, plan: Plan, operands: Sequence[Any]) -> tuple[Array, ...]:
+    def _plan(self, plan: Plan, *operands: Planned) -> tuple[Array, ...]:
         from arrayflows_numpy.native.vectorise import compile_loop
 
-        operands = [Planned.of(plan, x) for x in operands]
         blocks = Blocks(self.kernel, operands)
         if blocks.shared not in self.loops:
             self.loops[blocks.shared] = compile_loop(self.kernel, blocks.shared, LANES)

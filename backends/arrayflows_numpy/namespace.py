@@ -35,6 +35,8 @@ class Shortcuts:
         ones = _ONES.get(x.dtype)
         if ones is not None and x.ndim == 2 and not options:
             if axis in ((1,), (-1,)) and x.shape[1] <= len(ones):
+                if len(x) > 1 and not x.strides[0]:  # one row, broadcast
+                    return np.broadcast_to(x[:1] @ ones[: x.shape[1]], len(x)).copy()
                 return x @ ones[: x.shape[1]]
             if axis in (0, (0,)) and x.shape[0] <= len(ones):
                 return ones[: x.shape[0]] @ x

@@ -23,6 +23,11 @@ def softplus(x: Array) -> Array:
     return xp.logaddexp(x, xp.zeros_like(x))
 
 
+def relu(x: Array) -> Array:
+    """max(x, 0), with gradient 0 at 0."""
+    return backend_of(x).relu(x)
+
+
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), accurate in both tails."""
     return backend_of(x).sigmoid(x)

@@ -72,6 +72,27 @@ def word(builder: Any, address: Any, *indices: Any) -> Any:
     return address
 
 
+def words(builder: Any, address: Any, count: int) -> list[Any]:
+    """The first words of an array."""
+    return [word(builder, address, index) for index in range(count)]
+
+
+def splat(builder: Any, scalar: Any, vector: Any) -> Any:
+    """Fill every lane of a type of vector."""
+    first = builder.insert_element(vector(None), scalar, ir.IntType(32)(0))
+    lanes = ir.VectorType(ir.IntType(32), vector.count)(None)
+    return builder.shuffle_vector(first, first, lanes)
+
+
+def intrinsic(builder: Any, name: str, *vectors: Any) -> Any:
+    """Call one of LLVM's own functions, on vectors of one floating type."""
+    module, kind = builder.module, vectors[0].type
+    symbol = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    if symbol not in module.globals:
+        ir.Function(module, ir.FunctionType(kind, [kind] * len(vectors)), symbol)
+    return builder.call(module.globals[symbol], vectors)
+
+
 @contextmanager
 def counting(builder: Any, stop: Any, stride: int = 1) -> Iterator[Any]:
     """Repeat what is emitted inside for each index in `range(0, stop, stride)`."""
@@ -87,3 +108,20 @@ def counting(builder: Any, stop: Any, stride: int = 1) -> Iterator[Any]:
     index.add_incoming(builder.add(index, WORD(stride)), builder.block)
     builder.branch(test)
     builder.position_at_end(after)
+
+
+@contextmanager
+def covering(builder: Any, length: Any, lanes: int) -> Iterator[Any]:
+    """Count by vectors. The last overlaps the one before, so there is no remainder."""
+    last = builder.sub(length, WORD(lanes))
+    with counting(builder, length, lanes) as at:
+        yield builder.select(builder.icmp_signed("<", at, last), at, last)
+
+
+def carried(builder: Any, index: Any, first: Any) -> Any:
+    """A variable of the loop that counts `index`. `add_incoming` sets its next value."""
+    with builder.goto_block(index.parent):
+        builder.position_after(index)
+        variable = builder.phi(first.type)
+    variable.add_incoming(first, index.incomings[0][1])
+    return variable

@@ -20,6 +20,7 @@ from arrayflows_numpy.native.llvm import (
     step,
     store,
     word,
+    words,
 )
 from arrayflows_numpy.native.loops import HEAD, Loop
 
@@ -42,9 +43,7 @@ def interpreter() -> Callable[[int, int, list[np.ndarray]], object]:
         arrays = word(builder, buffers, HEAD + 1)  # a list's `ob_item`
         with counting(builder, count) as index:
             entry = word(builder, table, index)
-            loop, data, repeats, sizes, strides, operands = [
-                word(builder, entry, field) for field in range(6)
-            ]
+            loop, data, repeats, sizes, strides, operands = words(builder, entry, 6)
             with counting(builder, repeats) as turn:
                 with counting(builder, operands) as i:
                     own = step(builder, entry, i, 3 * 8)
@@ -117,7 +116,7 @@ def gather() -> Loop:
     """target[i] = source[indices[i]] for `sizes[0]` rows of `sizes[1]` bytes."""
 
     def write(builder: Any, addresses: Any, sizes: Any, *_: Any) -> None:
-        source, indices, target = [word(builder, addresses, i) for i in range(3)]
+        source, indices, target = words(builder, addresses, 3)
         length, volatile = word(builder, sizes, 1), ir.IntType(1)(0)
         kind = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, WORD, volatile.type])
         copy = ir.Function(builder.module, kind, "llvm.memcpy.p0.p0.i64")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from arrayflows_numpy.native.plan import Buffer, Detour, Plan, Step, View, address_of
+from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.threads import share, spare
 
 CACHE_LINE = 64
@@ -134,6 +135,29 @@ class Routine:
         offset = home + view.offset if x.size else 0
         make: Any = np.ndarray if view.buffer.array.flags.forc else _view_past_gaps
         return lambda arrays: make(shape, dtype, arrays[index], offset, strides)
+
+
+class Plannable:
+    """Makes `write(plan, *planned)` a function of NumPy arrays, or of planned ones."""
+
+    def __init__(self, write: Callable[..., tuple[Any, ...]]) -> None:
+        self._write = write
+        self._routines: dict[Any, Routine] = {}
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        if planned := [x for x in operands if type(x) is Planned]:
+            plan = planned[0].plan
+            return self._write(plan, *[Planned.of(plan, x) for x in operands])
+        arrays = [x if x.flags.aligned else x.copy() for x in operands]
+        key = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
+        if not (routine := self._routines.get(key)):
+            if len(self._routines) > 256:
+                self._routines.clear()
+            plan = Plan()
+            inputs = [Planned(plan, np.asarray(x)) for x in arrays]
+            views = [[x.view for x in xs] for xs in (inputs, self(*inputs))]
+            routine = self._routines[key] = Routine(plan, *views)
+        return routine(*arrays)
 
 
 def _view_past_gaps(

@@ -16,10 +16,14 @@ from arrayflows_numpy.native.llvm import (
     WORD,
     compile_function,
     counting,
+    covering,
+    intrinsic,
     load,
+    splat,
     step,
     store,
     word,
+    words,
 )
 from arrayflows_numpy.native.loops import Loop
 
@@ -63,7 +67,7 @@ def compile_loop(kernel: Kernel, shared: Sequence[bool], lanes: int) -> Loop:
             )
             for i in range(len(kernel.inputs) + len(kernel.outputs))
         ]
-        outer, inner = word(builder, sizes, 0), word(builder, sizes, 1)
+        outer, inner = words(builder, sizes, 2)
         Emitter(builder, kernel, lanes).loops(blocks, shared, outer, inner)
 
     return compile_function(4, write)
@@ -96,7 +100,7 @@ class Emitter:
                 for node, start in self._starts(group, block, line):
                     if once:
                         scalar = load(builder, start, self.scalar)
-                        self.values[node] = self._splat(scalar)
+                        self.values[node] = splat(builder, scalar, self.floats)
                     else:
                         loads.append((node, start))
             for group, block in zip(kernel.outputs, targets, strict=True):
@@ -113,10 +117,7 @@ class Emitter:
 
     def _inner_loop(self, loads: Any, stores: Any, length: Any) -> None:
         builder = self.builder
-        last = builder.sub(length, WORD(self.lanes))
-        with counting(builder, length, self.lanes) as at:
-            # The last vector overlaps the one before, so there is no remainder.
-            at = builder.select(builder.icmp_signed("<", at, last), at, last)
+        with covering(builder, length, self.lanes) as at:
             offset = builder.mul(at, WORD(self.info.bits // 8))
             for node, start in loads:
                 address = builder.add(start, offset)
@@ -125,13 +126,6 @@ class Emitter:
                 self.values[node] = self._emit(node.name, *map(self._value, node.args))
             for node, start in stores:
                 store(builder, builder.add(start, offset), self._value(node))
-
-    def _splat(self, scalar: Any) -> Any:
-        first = self.builder.insert_element(
-            self.floats(None), scalar, ir.IntType(32)(0)
-        )
-        lanes = ir.VectorType(ir.IntType(32), self.lanes)(None)
-        return self.builder.shuffle_vector(first, first, lanes)
 
     def _value(self, arg: Any) -> Any:
         if isinstance(arg, Node):
@@ -152,11 +146,7 @@ class Emitter:
         if name == "not_equal":
             return builder.fcmp_unordered("!=", *args)
         if name in _INTRINSICS:
-            kind = ir.FunctionType(self.floats, [self.floats] * len(args))
-            symbol = f"llvm.{_INTRINSICS[name]}.v{self.lanes}f{self.info.bits}"
-            module = builder.module
-            function = module.globals.get(symbol) or ir.Function(module, kind, symbol)
-            return builder.call(function, args)
+            return intrinsic(builder, _INTRINSICS[name], *args)
         return self._emit_on_bits(name, builder.bitcast(args[0], self.integers))
 
     def _emit_on_bits(self, name: str, bits: Any) -> Any:

@@ -7,12 +7,12 @@ from arrayflows.backend import Array, backend_of
 
 
 def _elu(x: Array) -> Array:
-    positive = backend_of(x).relu(x)
+    positive = ops.relu(x)
     return positive + ops.namespace(x).expm1(x - positive)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": lambda x: backend_of(x).relu(x),
+    "relu": ops.relu,
     "silu": lambda x: x * ops.sigmoid(x),
     "gelu": lambda x: x * backend_of(x).ndtr(x),
     "tanh": lambda x: ops.namespace(x).tanh(x),
