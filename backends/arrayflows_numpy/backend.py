@@ -16,7 +16,7 @@ from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.rows import map_chunks, row_work
 from arrayflows.fusion.trace import fuse
 from arrayflows_numpy import bulk, kernels, native
-from arrayflows_numpy.chunks import chunk_size, count_pieces
+from arrayflows_numpy.chunks import chunk_size, count_pieces, staggered
 from arrayflows_numpy.namespace import Shortcuts
 from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.native.replay import record_natively
@@ -93,9 +93,9 @@ class NumpyBackend(TapeBackend):
         if (work := rows * row_work(fixed, width)) < BLAS_WORK:
             return program(fixed, *inputs)
         size = chunk_size(rows, fixed, width)
-        if bulk.is_large(rows, work, first.itemsize):
-            program, size = partial(bulk.run, program), bulk.staggered(size)
-        with self.alone(work):
+        large = bulk.is_large(first, work)
+        size = staggered(size) if large else size
+        with self._alone(in_bulk=large):
             return map_chunks(np, program, fixed, inputs, size, self.in_parallel)
 
     def count_pieces(self, rows: int, weights: Sequence[Array], width: int) -> int:
@@ -105,13 +105,13 @@ class NumpyBackend(TapeBackend):
         share(task, items, self._threads())
 
     def alone(self, work: int) -> AbstractContextManager[Any]:
-        return nullcontext() if work < BLAS_WORK else self._alone()
+        return nullcontext() if work < BLAS_WORK else self._alone(in_bulk=True)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self, in_bulk: bool) -> Iterator[None]:
         token = spare.set(self._threads())
         try:
-            with BLAS.held():
+            with BLAS.held(), bulk.running(in_bulk):
                 yield
         finally:
             spare.reset(token)

@@ -30,6 +30,11 @@ def chunk_size(rows: int, weights: Sequence[Array], width: int) -> int:
     return size if size < 4 * FEW_ROWS else FEW_ROWS * math.ceil(size / FEW_ROWS)
 
 
+def staggered(size: int) -> int:
+    """An odd number of vectors, so that a matrix's rows fall on all of the cache."""
+    return size if size < 4 * FEW_ROWS else size | FEW_ROWS
+
+
 def count_pieces(rows: int, weights: Sequence[Array], width: int, threads: int) -> int:
     """Carry out `Backend.count_pieces`. A gradient takes three products for one."""
     threads = min(threads, _useful_threads(rows, weights, width, products=3))

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -44,7 +44,7 @@ def share(task: Callable[[int], object], items: range, threads: int) -> None:
     helpers = []
     with suppress(RuntimeError):  # the pool closes as soon as the main thread ends
         for _ in range(min(threads, len(items)) - 1):
-            helpers.append(_pool().submit(BLAS.held()(work)))
+            helpers.append(_pool().submit(copy_context().run, BLAS.held()(work)))
     try:
         work()
     finally:

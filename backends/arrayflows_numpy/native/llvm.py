@@ -119,7 +119,7 @@ def covering(builder: Any, length: Any, lanes: int) -> Iterator[Any]:
 
 
 def carried(builder: Any, index: Any, first: Any) -> Any:
-    """A variable of the loop that counts `index`. `add_incoming` sets its next value."""
+    """A variable of the loop over `index`. `add_incoming` gives it its next value."""
     with builder.goto_block(index.parent):
         builder.position_after(index)
         variable = builder.phi(first.type)

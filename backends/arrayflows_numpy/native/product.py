@@ -27,6 +27,7 @@ from arrayflows_numpy.native.llvm import (
 from arrayflows_numpy.native.loops import Loop
 from arrayflows_numpy.native.plan import Plan
 from arrayflows_numpy.native.planned import Planned
+from arrayflows_numpy.native.routine import CACHE_LINE
 
 _FEATURES = binding.get_host_cpu_features()
 # A tile of the result fills twelve registers of an x86 processor: six rows of two.
@@ -53,7 +54,11 @@ def plan_dense(plan: Plan, *operands: Planned, rectify: bool) -> tuple[Planned]:
     weight, columns, bias = operands
     if columns.strides[1] != columns.itemsize:
         columns = columns.copy()
-    result = Planned(plan, np.empty((len(weight), columns.shape[1]), columns.dtype))
+    length = columns.shape[1]
+    # Rows a power of two apart would compete for the cache of the next layer.
+    crowded = rectify and length * columns.itemsize % (4 * CACHE_LINE) == 0
+    room = len(weight), length + crowded * CACHE_LINE // columns.itemsize
+    result = Planned(plan, np.empty(room, columns.dtype))[:, :length]
     strides = *weight.strides, columns.strides[0], *bias.strides, result.strides[0]
     height = math.ceil(len(weight) / math.ceil(len(weight) / HEIGHT))  # even tiles
     views = [x.view for x in (weight, columns, bias, result)]

@@ -215,7 +215,7 @@ class Backend(ABC):
         in_turn(task, items)
 
     def alone(self, work: int) -> AbstractContextManager[Any]:
-        """Keep other libraries' threads out of the way, for so many multiplications."""
+        """Clear the way for a training step of so many multiplications."""
         return nullcontext()
 
     def join_rows(
