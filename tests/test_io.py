@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import io
 import json
 import math
 import os
@@ -62,7 +63,7 @@ def path(tmp_path):
 @pytest.fixture(scope="module")
 def intact():
     module = Box((af.Affine([1.0, 2.0], af.Const(3.0)), {"n": np.arange(3)}))
-    return container.pack(*encoding.encode(module))
+    return packed(*encoding.encode(module))
 
 
 def described(node):
@@ -78,9 +79,15 @@ def described(node):
     return type(node), repr(node)
 
 
+def packed(structure, arrays):
+    file = io.BytesIO()
+    container.write(file, structure, arrays)
+    return file.getvalue()
+
+
 def written(path, structure, arrays=None):
     """A file with a right checksum, whatever it holds."""
-    path.write_bytes(container.pack(structure, arrays or {}))
+    path.write_bytes(packed(structure, arrays or {}))
     return path
 
 
@@ -165,6 +172,42 @@ def test_safetensors_reads_the_arrays_by_their_paths(path):
     arrays = safetensors.numpy.load_file(path)
     for name, value in af.parameters(flow).items():
         np.testing.assert_array_equal(arrays[name], value)
+
+
+def test_a_file_is_laid_out_as_safetensors_would_lay_it_out():
+    types = ["u8", "i8", "f8", "f4", "u4", "i4", "f2", "u2", "i2", "i1", "u1", "?"]
+    arrays = {f"é{kind}": table.astype(kind) for kind in types}
+    ours = packed(None, arrays)
+    end = 8 + int.from_bytes(ours[:8], "little")
+    header = json.loads(ours[8:end])
+    theirs = safetensors.numpy.save(arrays, header["__metadata__"])
+    assert (header, ours[end:]) == (json.loads(theirs[8:end]), theirs[end:])
+    mixed = packed(None, {"narrow": np.zeros(3, "u1"), "wide": np.array([2.5])})
+    assert np.frombuffer(mixed[:-3])[-1] == 2.5
+
+
+def test_equal_modules_give_equal_files():
+    assert len({packed(*encoding.encode(af.Shift([1.0]))) for _ in range(20)}) == 1
+
+
+def test_saving_never_copies_all_the_arrays(path):
+    module = Box([np.zeros(10**5) for _ in range(20)])
+    with little_memory():
+        af.save(module, path)
+    assert path.stat().st_size > 16e6
+
+
+def test_weights_that_change_during_a_save_leave_the_checksum_right(path):
+    weights = np.zeros(3)
+
+    class Training(io.BytesIO):
+        def write(self, data):
+            weights[:] += 1
+            return super().write(data)
+
+    container.write(file := Training(), *encoding.encode(Box(weights)))
+    path.write_bytes(file.getvalue())
+    assert af.load(path).content.shape == (3,)
 
 
 # The committed sample of format version 1
@@ -290,6 +333,25 @@ def test_permissions_follow_the_umask_and_then_the_old_file(path):
 
 
 @posix
+def test_the_old_file_s_group_and_owner_are_kept(path):
+    af.save(Box(1), path)
+    groups = {*os.getgroups()} - {path.stat().st_gid}
+    if os.geteuid() and not groups:
+        pytest.skip("needs a second group")
+    owner = (os.geteuid(), min(groups)) if os.geteuid() else (1234, 5678)
+    os.chown(path, *owner)
+    af.save(Box(2), path)
+    assert (path.stat().st_uid, path.stat().st_gid) == owner
+
+
+@posix
+def test_a_loop_of_links_is_not_replaced(path):
+    path.symlink_to(path.name)
+    with pytest.raises(OSError, match="symbolic links"):
+        af.save(Box(1), path)
+
+
+@posix
 def test_saving_through_a_link_keeps_the_link(path):
     link = path.with_name("latest")
     link.symlink_to(path.name)
@@ -345,6 +407,22 @@ def test_each_array_is_used_once(uses, message, path):
     structure = boxed([{"array": "x"}] * uses)
     with pytest.raises(ValueError, match=message):
         af.load(written(path, structure, {"x": table}))
+
+
+def test_any_array_of_another_shape_is_named(path):
+    structure, arrays = encoding.encode(Box((af.MAF(2, layers=1, hidden=(3,)), table)))
+    for name, x in arrays.items():
+        for wrong in (np.ones((1,) * x.ndim), x[None]):  # both would broadcast
+            if wrong.shape != x.shape:
+                with pytest.raises(ValueError, match=f"array '{name}' has the shape"):
+                    af.load(written(path, structure, arrays | {name: wrong}))
+
+
+def test_flows_stacked_along_a_new_axis_come_back(path):
+    flow = af.MAF(2, layers=1, hidden=(3,), backend="numpy")
+    stacked = tree.map_arrays(flow, lambda x: np.stack([x, x + 1]))
+    af.save(stacked, path)
+    assert described(af.load(path, backend="numpy")) == described(stacked)
 
 
 # Damaged files

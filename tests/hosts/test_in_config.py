@@ -38,6 +38,8 @@ def test_what_does_not_fit_is_refused():
         from_config(config | {"arrayflows": 99}, arrays)
     with pytest.raises(ValueError, match="'shift' is malformed"):
         from_config(config, {})
+    with pytest.raises(ValueError, match=r"shape \[2\], but .* saved with \[\]"):
+        from_config(config, {"shift": np.ones(2)})
     with pytest.raises(ValueError, match="belong to no field"):
         from_config(config, arrays | {"extra": np.ones(1)})
     with pytest.raises(

@@ -2,7 +2,6 @@
 
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from arrayflows.bijections.base import Bijection
 from arrayflows.distributions import Distribution
 from arrayflows.interop.torch import export as export_program
 from arrayflows.interop.torch.module import current
-from arrayflows.io.atomic import write_atomically
+from arrayflows.io.atomic import replacing
 
 __all__ = ["export"]
 
@@ -39,7 +38,8 @@ def export(
         verbose=False,
     )
     assert model is not None
-    write_atomically(Path(path), model.model_proto.SerializeToString())
+    with replacing(path) as file:
+        file.write(model.model_proto.SerializeToString())
 
 
 # ONNX lacks these operations. torch translates the first four to formulas that

@@ -1,12 +1,11 @@
 """Saving and loading."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from arrayflows.backend import get_backend
 from arrayflows.io import container, encoding
-from arrayflows.io.atomic import write_atomically
+from arrayflows.io.atomic import replacing
 from arrayflows.tree import Module
 
 __all__ = ["load", "save"]
@@ -30,7 +29,9 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
             f"module must be a Module, not {type(module).__name__}. "
             "The call is save(module, path)."
         )
-    write_atomically(Path(path), container.pack(*encoding.encode(module)))
+    structure, arrays = encoding.encode(module)
+    with replacing(path) as file:
+        container.write(file, structure, arrays)
 
 
 def load(
@@ -51,6 +52,6 @@ def load(
     backend = get_backend(backend)
     with open(path, "rb") as file:
         try:
-            return encoding.decode(*container.unpack(file), backend, device, dtype)
+            return encoding.decode(*container.read(file), backend, device, dtype)
         except ValueError as error:
             raise ValueError(f"Cannot load {file.name}: {error}") from error.__cause__

@@ -7,6 +7,7 @@ The header's metadata holds "arrayflows" (the version), "structure" (JSON) and
 import hashlib
 import json
 import os
+from itertools import accumulate, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,30 +21,53 @@ _BLANK = "0" * 64
 _FOREIGN = "it is not a file that arrayflows.save wrote, or its header is damaged."
 
 
-def pack(structure: Any, arrays: dict[str, np.ndarray]) -> bytes:
-    """Return the contents of a file."""
+def write(file: BinaryIO, structure: Any, arrays: dict[str, np.ndarray]) -> None:
+    """Fill a new file, one array at a time.
+
+    The writer of safetensors would hold two more copies of all the arrays, and order
+    the metadata at random.
+    """
+    # With the widest types first, every array is aligned.
+    arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))
+    header = _header(structure, arrays)
+    digest = hashlib.sha256(header)
+    file.write(header)
+    for x in arrays.values():
+        # A copy, so that the digest holds even if another thread is training `x`.
+        data = x.astype(x.dtype.newbyteorder("<"), order="C")
+        digest.update(data)
+        file.write(data)
+    file.seek(header.index(_entry(_BLANK)))
+    file.write(_entry(digest.hexdigest()))
+
+
+def _header(structure: Any, arrays: dict[str, np.ndarray]) -> bytes:
+    """All that comes before the arrays, with a blank checksum."""
     metadata = {
         "arrayflows": str(VERSION),
         "structure": json.dumps(structure, separators=(",", ":")),
         "sha256": _BLANK,
     }
-    # safetensors reads an array's memory as if it were contiguous, without checking.
-    dense = {name: np.asarray(x, order="C") for name, x in arrays.items()}
-    data = safetensors.numpy.save(dense, metadata)
-    size = _header_size(data)
-    if size > MAX_HEADER_BYTES or _branches(data[8 : 8 + size]) > MAX_BRANCHES:
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    offsets = pairwise(accumulate([x.nbytes for x in arrays.values()], initial=0))
+    for (name, x), ends in zip(arrays.items(), offsets, strict=True):
+        code = "BOOL" if x.dtype == bool else f"{x.dtype.kind.upper()}{8 * x.itemsize}"
+        entries[name] = {"dtype": code, "shape": x.shape, "data_offsets": ends}
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > MAX_HEADER_BYTES or _branches(text) > MAX_BRANCHES:
         raise ValueError(
             f"A file allows a structure of {MAX_HEADER_BYTES:,} bytes and "
             f"{MAX_BRANCHES:,} parts, which this module exceeds. Keep long sequences "
             "in arrays, not tuples."
         )
-    return data.replace(_entry(_BLANK), _entry(hashlib.sha256(data).hexdigest()), 1)
+    return len(text).to_bytes(8, "little") + text
 
 
-def unpack(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
-    """Undo `pack`. The arrays are read only once the header is known to fit them."""
+def read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
+    """Undo `write`. The arrays are read only once the header is known to fit them."""
     length, prefix = os.fstat(file.fileno()).st_size, file.read(8)
-    size = _header_size(prefix)
+    size = int.from_bytes(prefix, "little")
     if size > MAX_HEADER_BYTES:
         raise ValueError(
             f"{_FOREIGN} It claims a header of {size:,} bytes, "
@@ -72,10 +96,6 @@ def unpack(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
         raise ValueError("its structure is nested too deeply.") from None
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise ValueError(f"its contents are malformed: {error}") from None
-
-
-def _header_size(data: bytes) -> int:
-    return int.from_bytes(data[:8], "little")
 
 
 def _branches(header: bytes) -> int:

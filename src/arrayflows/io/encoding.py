@@ -1,7 +1,7 @@
 """A module as JSON and a dict of arrays.
 
 None, booleans, integers, strings and finite floats stand for themselves, and a list
-for a tuple. The rest are objects: {"float": "inf"}, {"array": name},
+for a tuple. The rest are objects: {"float": "inf"}, {"array": name, "shape": [...]},
 {"dict": [[key, value], ...]}, {"class": name, "fields": {name: value, ...}}, and the
 same with "tuple" for "class" in the case of a named tuple.
 """
@@ -68,7 +68,7 @@ def _encode(node: Any, path: Keys, arrays: Arrays) -> Any:
     if type(node) in PLAIN or isinstance(node, np.str_):
         return node
     if is_array(node):
-        return {"array": _store(node, _dotted(path), arrays)}
+        return {"array": _store(node, _dotted(path), arrays), "shape": [*node.shape]}
     if type(node) is tuple:
         return [part(index, item) for index, item in enumerate(_items(node))]
     if schema.is_named_tuple(type(node)):
@@ -138,7 +138,13 @@ def _decode(node: Any, path: Keys, arrays: Arrays) -> Any:
         case {"float": "inf" | "-inf" | "nan" as text}:
             return float(text)
         case {"array": str(name)} if name in arrays:
-            return arrays.pop(name)  # used once, so that a small file stays small
+            x = arrays.pop(name)  # used once, so that a small file stays small
+            if node.get("shape", [*x.shape]) != [*x.shape]:  # the first files had none
+                raise ValueError(
+                    f"its array {name!r:.200} has the shape {[*x.shape]}, but the "
+                    f"module was saved with {reprlib.repr(node['shape'])}."
+                )
+            return x
         case {"dict": list(pairs)} if all(type(pair) is list for pair in pairs):
             items = [
                 tuple([part(index, item) for item in pair])
