@@ -114,6 +114,11 @@ def columns(x: Array) -> Array:
     return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])).mT
 
 
+def permute_last(x: Array, order: tuple[int, ...]) -> Array:
+    """y[..., i] = x[..., order[i]]."""
+    return reshape(backend_of(x).permute(columns(x), order).mT, x.shape)
+
+
 def astype(x: Array, dtype: Any) -> Array:
     """Cast `x` to a type of its own framework."""
     return x if x.dtype == dtype else namespace(x).astype(x, dtype)

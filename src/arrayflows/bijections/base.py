@@ -19,8 +19,6 @@ from arrayflows.frames import read_context, read_for_bijection
 from arrayflows.placement import as_array, bring_together
 from arrayflows.tree import Module
 
-__all__ = ["Bijection", "apply", "expose_nan"]
-
 
 class Bijection(Module):
     """An invertible map with a tractable Jacobian. `forward` maps noise to data.

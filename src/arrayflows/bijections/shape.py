@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from arrayflows import checks, ops
-from arrayflows.backend import Array, Shape, backend_of
+from arrayflows.backend import Array, Shape
 from arrayflows.bijections.base import Bijection
 from arrayflows.bijections.calling import fewest, first
 from arrayflows.bijections.intervals import overall
@@ -166,7 +166,7 @@ class Permute(ShapeLayer):
 
     def rearranged(self, x: Array, inverse: bool) -> Array:
         order = ops.inverse_order(self.order) if inverse else self.order
-        return ops.reshape(backend_of(x).permute(ops.columns(x), order).mT, x.shape)
+        return ops.permute_last(x, order)
 
     def forward_shape(self, shape: Shape) -> Shape:
         batch_before((len(self.order),), shape, self)

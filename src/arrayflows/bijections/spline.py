@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of
-from arrayflows.bijections.scalar import ScalarBijection
+from arrayflows.bijections.scalar.base import FusedBijection
 from arrayflows.params import parameter
 
 BOUNDARY_SLOPES = (
@@ -24,7 +24,7 @@ BOUNDARY_SLOPES = (
 )
 
 
-class RationalQuadraticSpline(ScalarBijection):
+class RationalQuadraticSpline(FusedBijection):
     """A monotone spline from (a, a) to (b, b), continued by straight lines.
 
     In the bin at (x₀, y₀) of width w and height h, with s = h/w, t = (x − x₀)/w
@@ -114,22 +114,7 @@ class RationalQuadraticSpline(ScalarBijection):
     def batch_shape(self) -> Shape:
         return tuple(self.params.shape[:-1])
 
-    def transform(self, x: Array) -> Array:
-        return self._map(x, inverse=False)[0]
-
-    def untransform(self, y: Array) -> Array:
-        return self._map(y, inverse=True)[0]
-
-    def log_derivative(self, x: Array, y: Array) -> Array:
-        return self._map(x, inverse=False)[1]
-
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._map(x, inverse=False)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._map(y, inverse=True)
-
-    def _map(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+    def fused(self, x: Array, inverse: bool) -> tuple[Array, Array]:
         settings = _Settings(
             self.range_min,
             self.range_max,

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from arrayflows import checks, ops
 from arrayflows.backend import Array, Random, Shape
-from arrayflows.bijections.base import Bijection, apply, expose_nan
+from arrayflows.bijections.base import Bijection
+from arrayflows.bijections.calling import apply, expose_nan
 from arrayflows.context import joint_context_size
 from arrayflows.distributions.base import Distribution, check_distribution, context_for
 from arrayflows.domains import Interval

@@ -113,7 +113,7 @@ class AnglesFirst(Bijection):
         return x, xp.where(inside, log_det + stretch + more, xp.nan)
 
     def _split(self, x: Array) -> tuple[Array, Array]:
-        x = _reordered(x, self.order)
+        x = ops.permute_last(x, self.order)
         return x[..., : self.count], x[..., self.count :]
 
     def _joined(
@@ -134,7 +134,7 @@ class AnglesFirst(Bijection):
             )
         rest, log_det = apply(self.others, rest, given, 1, inverse)
         joined = xp.concat([first, rest], axis=-1)
-        return _reordered(joined, ops.inverse_order(self.order)), log_det
+        return ops.permute_last(joined, ops.inverse_order(self.order)), log_det
 
     @property
     def context_size(self) -> int | None:
@@ -147,7 +147,3 @@ class AnglesFirst(Bijection):
     def forward_shape(self, shape: Shape) -> Shape:
         batch_before((len(self.order),), shape, self)
         return shape
-
-
-def _reordered(x: Array, order: tuple[int, ...]) -> Array:
-    return ops.reshape(backend_of(x).permute(ops.columns(x), order).mT, x.shape)

@@ -76,23 +76,23 @@ class Builder:
     def _fixed(self, *arrays: np.ndarray) -> list[Const]:
         return [Const(np.ascontiguousarray(x, self._dtype)) for x in arrays]
 
-    def _standardiser(self, x: np.ndarray) -> tuple[list[Bijection], np.ndarray]:
-        """The maps from standardised columns to x, and those columns."""
+    def _standardiser(self, x: np.ndarray) -> tuple[Chain, np.ndarray]:
+        """The map from standardised columns to x, and those columns."""
         units = Units(*self._fixed(np.median(x, axis=0), spreads_of(x)))
         heavy = abs(units.inverse(x)).max(axis=0) > FAR_KNEE
-        steps = [Tails(*self._fixed(np.where(heavy, KNEE, FAR_KNEE))), units]
-        return steps, Chain(steps).inverse(x)
+        columns = Chain([Tails(*self._fixed(np.where(heavy, KNEE, FAR_KNEE))), units])
+        return columns, columns.inverse(x)
 
     def _encoder(
         self, context: np.ndarray, network: Module | None
     ) -> tuple[Encoder, np.ndarray]:
         """The context's encoder, and the fixed columns that end its output."""
-        steps, plain = self._standardiser(context)
+        columns, plain = self._standardiser(context)
         inputs, skip, size = context.shape[1], network is None, self._plan.embedding
         if skip and size:
             network = MLP(inputs, size // 4, (size,) * 3, seed=self._rng)
         outputs = skip * inputs + (_output_width(network, plain) if network else 0)
-        encoder = Encoder(Chain(steps), network, skip, inputs, outputs)
+        encoder = Encoder(columns, network, skip, inputs, outputs)
         return encoder, plain if skip else plain[:, :0]
 
     def _on_line(
@@ -105,12 +105,12 @@ class Builder:
             insets = [_inset(abs(x - end) / softness) for end in ends]
             outer = [Bounds(*self._fixed(*ends, softness, *insets))]
             x = outer[0].inverse(x)
-        steps, x = self._standardiser(x)
+        columns, x = self._standardiser(x)
         whitening = whitening_of(x, context, self._sample.origins).to(dtype=self._dtype)
         layers = [self._layer(i, x.shape[1], width) for i in range(self._plan.layers)]
         # Heavy tails next to the noise bound the loss of a row that the layers miss.
         inner = Chain([Tails(KNEE), *layers[::-1]]).to(dtype="float32")
-        return Chain([OwnPrecision(inner), whitening, *steps, *outer])
+        return Chain([OwnPrecision(inner), whitening, *columns.layers, *outer])
 
     def _layer(self, index: int, features: int, context: int) -> Bijection:
         spline = InnerSpline.trainable((), self._plan.bins, -RANGE, RANGE)

@@ -5,8 +5,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.backend import Array, backend_of, is_array
 from arrayflows.backend.transfer import dtype_name
-from arrayflows.bijections.base import Bijection
-from arrayflows.bijections.scalar import ScalarBijection
+from arrayflows.bijections.scalar.base import FusedBijection, ScalarBijection
 from arrayflows.domains import Interval
 
 # Narrowing is refused if float32's steps would exceed this share of a column's spread.
@@ -46,7 +45,7 @@ class Units(ScalarBijection):
             )
 
 
-class Tails(Bijection):
+class Tails(FusedBijection):
     """The identity up to |x| = k, the knee, and |y| = k + w·expm1((|x| − k)/w) beyond.
 
     Here w = k/4. The inverse takes the logarithm of the tails alone. The knee is a
@@ -55,13 +54,7 @@ class Tails(Bijection):
 
     knee: float | Array
 
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._map(x, inverse=False)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._map(y, inverse=True)
-
-    def _map(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+    def fused(self, x: Array, inverse: bool) -> tuple[Array, Array]:
         arguments, arrays = (x, self.knee, inverse), 1 + is_array(self.knee)
         y, log_det = backend_of(x).elementwise(
             _bend, arguments[:arrays], [False] * arrays, arguments[arrays:]

@@ -4,7 +4,7 @@ from typing import Any
 
 from arrayflows import ops
 from arrayflows.backend import Array, backend_of
-from arrayflows.bijections.scalar.base import ScalarBijection
+from arrayflows.bijections.scalar.base import FusedBijection, ScalarBijection
 from arrayflows.params import is_shape, nonzero_parameter, parameter
 
 
@@ -90,7 +90,7 @@ class Scale(ScalarBijection):
         return ops.log_abs(self.scale)
 
 
-class BoundedAffine(ScalarBijection):
+class BoundedAffine(FusedBijection):
     """y = x · exp(s) + shift, with s = bound · tanh(raw_scale), as in Real NVP.
 
     With `raw_scale` from a network and `bound` learned, the scale cannot explode
@@ -110,22 +110,7 @@ class BoundedAffine(ScalarBijection):
         self.bound = parameter(bound, "bound")
         _ = self.batch_shape  # raise now if they do not broadcast
 
-    def transform(self, x: Array) -> Array:
-        return self.push(x, None)[0]
-
-    def untransform(self, y: Array) -> Array:
-        return self.pull(y, None)[0]
-
-    def log_derivative(self, x: Array, y: Array) -> Array:
-        return self.push(x, None)[1]
-
-    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._map(x, inverse=False)
-
-    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        return self._map(y, inverse=True)
-
-    def _map(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+    def fused(self, x: Array, inverse: bool) -> tuple[Array, Array]:
         operands = x, self.shift, self.raw_scale, self.bound
         y, log_det = backend_of(x).elementwise(
             _bounded_affine, operands, [False] * 4, (inverse,)

@@ -119,6 +119,32 @@ class ScalarBijection(Bijection):
         )
 
 
+class FusedBijection(ScalarBijection):
+    """A map of the real line whose value and log-derivative share most of their work.
+
+    A subclass writes `fused` in place of the three methods.
+    """
+
+    def fused(self, x: Array, inverse: bool) -> tuple[Array, Array]:
+        """Return the value and the log-derivative of one direction."""
+        raise NotImplementedError
+
+    def transform(self, x: Array) -> Array:
+        return self.fused(x, inverse=False)[0]
+
+    def untransform(self, y: Array) -> Array:
+        return self.fused(y, inverse=True)[0]
+
+    def log_derivative(self, x: Array, y: Array) -> Array:
+        return self.fused(x, inverse=False)[1]
+
+    def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
+        return self.fused(x, inverse=False)
+
+    def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
+        return self.fused(y, inverse=True)
+
+
 def _flagged(value: Array, inside: Array | None, like: Array) -> Array:
     """Make `value` an array that is NaN where the input was not `inside`."""
     xp = ops.namespace(like)
