@@ -14,6 +14,7 @@ from arrayflows.backend.group import Group
 from arrayflows.images.recipe import ImageRecipe
 from arrayflows.training.batches import Batches
 from arrayflows.training.data import open_data
+from arrayflows.training.noisy import Stream
 from arrayflows.training.rows import Form, Rows
 from arrayflows.training.stopping import Alarm
 
@@ -60,7 +61,7 @@ def source(flip, training=True):
     data = open_data(Rows(np.stack([image] * 512)), form)
     assert data.whole.x.dtype == np.uint8
     batches = Batches(data, 256, 0, "cpu", Group(backend))
-    return recipe.source(batches, backend, (0, 0), training)
+    return recipe.source(batches, Stream.TRAINING if training else Stream.HELD_OUT)
 
 
 def test_noise_is_fresh_for_each_batch_and_repeats_for_a_resumed_fit():

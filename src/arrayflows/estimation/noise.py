@@ -3,18 +3,17 @@
 Without it, the likelihood would grow without limit as the flow collapsed onto them.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from arrayflows import ops
-from arrayflows.backend import Array, Backend
+from arrayflows.backend import Array, Random
 from arrayflows.backend.transfer import transfer
 from arrayflows.params import Const
-from arrayflows.training.batches import Source
+from arrayflows.training.batches import Batches
+from arrayflows.training.noisy import Batch, Noisy, Stream
 from arrayflows.training.recipe import Recipe
-from arrayflows.training.rows import workplace
 from arrayflows.tree import Module
 
 # A value is a point mass if it holds this share of the rows, and this many.
@@ -100,26 +99,18 @@ def _masses(values: np.ndarray, counts: np.ndarray, spread: float) -> np.ndarray
     return np.stack([values, np.maximum(widths, MASS_WIDTH * spread)])[:, heavy]
 
 
-class Jittered:
-    """Batches with fresh noise in each epoch."""
+class Jittered(Noisy):
+    """Batches whose rows have had a `Jitter` added."""
 
-    def __init__(
-        self, batches: Source, jitter: Jitter, backend: Backend, seed: tuple[int, ...]
-    ) -> None:
-        self._batches, self._backend = batches, backend
-        self._seed, self.steps = seed, batches.steps
-        self._device = backend.device_of(jitter.steps)
-        self._store = workplace(backend, self._device)
-        self._jitter = jitter.to(self._store[0], device=self._store[1])
+    def __init__(self, batches: Batches, stream: Stream, jitter: Jitter) -> None:
+        super().__init__(batches, stream)
+        self._jitter = jitter.to(self.store.backend, device=self.store.device)
 
-    def epoch(self, number: int) -> Iterator[tuple[Array | None, ...]]:
-        store, place = self._store
-        seed = int(np.random.default_rng([*self._seed, number]).integers(2**31))
-        random = store.random(seed, place)
-        for given, *rest in self._batches.epoch(number):
-            x = transfer(given, store, place)
-            x = store.call(self._jitter, x, random.uniform(tuple(x.shape), x.dtype))
-            yield transfer(x, self._backend, self._device), *rest
+    def with_noise(self, random: Random, x: Array, *rest: Array) -> Batch:
+        x = transfer(x, *self.store)
+        uniform = random.uniform(tuple(x.shape), x.dtype)
+        x = self.store.backend.call(self._jitter, x, uniform)
+        return transfer(x, *self.home), *rest
 
 
 @dataclass(frozen=True)
@@ -128,10 +119,5 @@ class JitterRecipe(Recipe):
 
     jitter: Jitter | None = None
 
-    def source(
-        self, batches: Source, backend: Backend, seed: tuple[int, ...], training: bool
-    ) -> Source:
-        if self.jitter is None:
-            return batches
-        # The last number sets these streams apart from that of the shuffling.
-        return Jittered(batches, self.jitter, backend, (*seed, 1 if training else 2))
+    def source(self, batches: Batches, stream: Stream) -> Batches | Noisy:
+        return Jittered(batches, stream, self.jitter) if self.jitter else batches

@@ -1,17 +1,15 @@
 """How `fit` treats images: kept as uint8, and dequantised afresh for each batch."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from arrayflows.backend import Array, Backend
+from arrayflows.backend import Array, Random
 from arrayflows.backend.transfer import dtype_name, transfer
 from arrayflows.images.networks import ImageNetwork
 from arrayflows.images.pixels import as_images, as_pixels, within_levels
-from arrayflows.training.batches import Source
+from arrayflows.training.batches import Batches
+from arrayflows.training.noisy import Batch, Noisy, Stream
 from arrayflows.training.recipe import Recipe
-from arrayflows.training.rows import Form, Rows, workplace
+from arrayflows.training.rows import Form, Rows
 from arrayflows.tree import Module, walk
 
 
@@ -26,28 +24,20 @@ class PixelForm(Form):
         return as_pixels(given, f"{self.prefix}x")
 
 
-class Dequantised:
+class Dequantised(Noisy):
     """Batches of pixels with uniform noise added, and half mirrored if `flip`."""
 
-    def __init__(
-        self, batches: Source, backend: Backend, seed: tuple[int, ...], flip: bool
-    ) -> None:
-        self._batches, self._backend = batches, backend
-        self._seed, self._flip, self.steps = seed, flip, batches.steps
+    def __init__(self, batches: Batches, stream: Stream, flip: bool) -> None:
+        super().__init__(batches, stream)
+        self._flip = flip
 
-    def epoch(self, number: int) -> Iterator[tuple[Array | None, ...]]:
-        seed = int(np.random.default_rng([*self._seed, number]).integers(2**31))
-        random = None
-        for pixels, context, weights in self._batches.epoch(number):
-            device = self._backend.device_of(pixels)
-            store, place = workplace(self._backend, device)
-            random = random or store.random(seed, place)
-            pixels = transfer(pixels, store, place)
-            x = within_levels(pixels, random, dtype_name(weights))
-            if self._flip:
-                mirrored = random.uniform((x.shape[0], 1, 1, 1), x.dtype) < 0.5
-                x = store.xp.where(mirrored, store.xp.flip(x, axis=-2), x)
-            yield transfer(x, self._backend, device), context, weights
+    def with_noise(self, random: Random, x: Array, *rest: Array) -> Batch:
+        xp, (context, weights) = self.store.backend.xp, rest
+        x = within_levels(transfer(x, *self.store), random, dtype_name(weights))
+        if self._flip:
+            mirrored = random.uniform((x.shape[0], 1, 1, 1), x.dtype) < 0.5
+            x = xp.where(mirrored, xp.flip(x, axis=-2), x)
+        return transfer(x, *self.home), context, weights
 
 
 @dataclass(frozen=True)
@@ -72,9 +62,5 @@ class ImageRecipe(Recipe):
     def form(self, form: Form) -> Form:
         return PixelForm(**vars(form))
 
-    def source(
-        self, batches: Source, backend: Backend, seed: tuple[int, ...], training: bool
-    ) -> Source:
-        # The last number sets these streams apart from that of the shuffling.
-        streams = (*seed, 1 if training else 2)
-        return Dequantised(batches, backend, streams, self.flip and training)
+    def source(self, batches: Batches, stream: Stream) -> Noisy:
+        return Dequantised(batches, stream, self.flip and stream is Stream.TRAINING)

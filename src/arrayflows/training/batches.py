@@ -13,6 +13,7 @@ from arrayflows.backend import Array
 from arrayflows.backend.group import Group
 from arrayflows.backend.rows import round_up
 from arrayflows.backend.transfer import transfer
+from arrayflows.placement import Place
 from arrayflows.training.data import BLOCK_ENTRIES, Data, block_rows
 from arrayflows.training.rows import Rows, workplace
 
@@ -47,13 +48,14 @@ class Batches:
         self.steps = math.ceil(total / batch_size)
         self.size = math.ceil(own / group.devices) * group.devices
         self._unit = float(weights.sum()) / self.steps
-        self._data, self._seed = data, (seed, group.rank)
-        self._backend, self._device = group.backend, device
-        self._store = workplace(group.backend, device)
+        self._data, self.seed = data, (seed, group.rank)
+        self.home = Place(group.backend, device)
+        self._store = workplace(*self.home)
         self._whole = None if data.whole is None else self._stored(data.whole)
 
     def epoch(self, number: int) -> Iterator[tuple[Array | None, ...]]:
-        rng = np.random.default_rng([*self._seed, number])
+        """Yield an epoch's batches, as any `Source` does."""
+        rng = np.random.default_rng([*self.seed, number])
         blocks = (
             self._blocks(rng) if self._whole is None else [(self._whole, self.steps)]
         )
@@ -114,7 +116,7 @@ class Batches:
         if part is None:
             return [None] * bundle
         part = ops.reshape(part, (bundle, self.size, *part.shape[1:]))
-        return self._backend.xp.unstack(transfer(part, self._backend, self._device))
+        return self.home.backend.xp.unstack(transfer(part, *self.home))
 
 
 def _take(indices: Array, part: Array) -> Array:

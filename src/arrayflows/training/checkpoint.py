@@ -13,6 +13,7 @@ from arrayflows.backend import is_array
 from arrayflows.backend.group import Group
 from arrayflows.backend.transfer import to_host
 from arrayflows.io import load, save
+from arrayflows.training.data import Data
 from arrayflows.training.history import History, Run
 from arrayflows.training.step import State, Stepper
 from arrayflows.tree import PLAIN, Module, children, walk
@@ -53,6 +54,18 @@ def flow_digest(flow: Module) -> str:
         return getattr(node, "__qualname__", type(node).__qualname__)
 
     return digest(item for path, node in walk(flow) for item in (path, described(node)))
+
+
+def origin_of(
+    flow: Module, settings: list[Any], seed: int, data: list[Data | None], group: Group
+) -> dict[str, str]:
+    """Digests of what a fit begins from. Each process has its own seed and data."""
+    prints = [part.fingerprint() for part in data if part]
+    return {
+        "flow or initial weights": flow_digest(flow),
+        "settings": digest([*settings, group.gather(digest([seed]))]),
+        "data": digest([group.gather(digest(prints))]),
+    }
 
 
 def require_alike(group: Group, values: Iterable[Any], problem: str) -> None:

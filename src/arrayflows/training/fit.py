@@ -12,10 +12,11 @@ from arrayflows.placement import home_of
 from arrayflows.portable import stand_in_for
 from arrayflows.training.batches import Batches
 from arrayflows.training.calibration import calibrate
-from arrayflows.training.checkpoint import Keeper, digest, flow_digest, require_alike
+from arrayflows.training.checkpoint import Keeper, flow_digest, origin_of, require_alike
 from arrayflows.training.frames import with_names
 from arrayflows.training.history import History
 from arrayflows.training.loop import Loop
+from arrayflows.training.noisy import Stream
 from arrayflows.training.objective import Dropped, WithDropout, negative_log_likelihood
 from arrayflows.training.prepare import meet, require_spread, train_and_held_out
 from arrayflows.training.recipe import recipe_of
@@ -106,9 +107,9 @@ def fit(
     )
     if (dropout := _zero_or_positive(dropout, "dropout")) >= 1:
         raise ValueError(f"dropout must be in [0, 1), not {dropout}.")
-    backend, device = home = home_of(flow)
-    if not distributed and (host := stand_in_for(flow, *home)):
-        backend, flow = host, flow.to(host)
+    home, device = home_of(flow)
+    backend = home if distributed else stand_in_for(flow, home, device) or home
+    flow = flow if backend is home else flow.to(backend)
     with backend.current(device):
         group = backend.group(device) if distributed else Group(backend)
         with group.together():
@@ -116,7 +117,7 @@ def fit(
         require_spread(train, group)
 
         dealt = Batches(train, batch_size, seed, device, group)
-        batches = recipe.source(dealt, backend, (seed, group.rank), training=True)
+        batches = recipe.source(dealt, Stream.TRAINING)
         stopping = Stopping.of(epochs, patience, batches.steps)
         learning_rate = _either(learning_rate, recipe.learning_rate)
         rate = schedule(learning_rate, stopping.epochs * batches.steps, recipe.warm_up)
@@ -141,29 +142,23 @@ def fit(
             )
         start = calibrate(unnamed, batches, group)
         if dropout:
-            batches = WithDropout(batches, flow, backend, (seed, group.rank))
+            batches = WithDropout(batches, flow)
         objective = Dropped(dropout) if dropout else negative_log_likelihood
         stepper = Stepper(start, objective, max_norm, group, dealt.size, smoothing)
         keeper = held_out = None
         if checkpoint is not None:
-            prints = [data.fingerprint() for data in (train, held) if data]
-            origin = {
-                "flow or initial weights": flow_digest(flow),
-                "settings": digest([*settings, group.gather(digest([seed]))]),
-                "data": digest([group.gather(digest(prints))]),
-            }
+            origin = origin_of(flow, settings, seed, [train, held], group)
             keeper = Keeper(checkpoint, origin, stepper)
 
         if held:
             dealt = Batches(held, batch_size, seed, device, group)
-            held_out = recipe.source(dealt, backend, (seed, group.rank), training=False)
+            held_out = recipe.source(dealt, Stream.HELD_OUT)
         alarm = Alarm(time_limit, started, group)
         if checkpoint is None and not callable(learning_rate):
             rate = alarm.cooled(rate)
         loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
         fitted, history = loop.train(progress)
-    if backend is not home.backend:
-        fitted = fitted.to(home.backend, device=device)
+    fitted = fitted if backend is home else fitted.to(home, device=device)
     return with_names(fitted, form.columns, form.context_columns), history
 
 

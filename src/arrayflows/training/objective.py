@@ -1,17 +1,14 @@
 """The loss of maximum likelihood, and the noise that dropout adds to its batches."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from arrayflows import ops
-from arrayflows.backend import Array, Backend
+from arrayflows.backend import Array, Random
 from arrayflows.backend.transfer import transfer
 from arrayflows.distributions.base import Distribution
 from arrayflows.networks import dropout_units, with_dropout
-from arrayflows.training.batches import Source
-from arrayflows.training.rows import workplace
+from arrayflows.training.batches import Batches
+from arrayflows.training.noisy import Batch, Noisy, Stream
 
 
 def negative_log_likelihood(
@@ -35,33 +32,19 @@ class Dropped:
         return negative_log_likelihood(flow, x, context, weights)
 
 
-class WithDropout:
+class WithDropout(Noisy):
     """Batches that end in one uniform number for each row and hidden unit of a flow."""
 
-    def __init__(
-        self,
-        batches: Source,
-        flow: Distribution,
-        backend: Backend,
-        seed: tuple[int, ...],
-    ) -> None:
-        self._batches, self._units = batches, dropout_units(flow)
-        self._backend, self._seed, self.steps = backend, seed, batches.steps
+    def __init__(self, batches: Batches | Noisy, flow: Distribution) -> None:
+        super().__init__(batches, Stream.DROPOUT)
+        self._units = dropout_units(flow)
         if not self._units:
             raise ValueError(
                 f"dropout must be 0 for this {type(flow).__name__}: it acts on the "
                 "masked networks of autoregressive layers, and the flow has none."
             )
 
-    def epoch(self, number: int) -> Iterator[tuple[Array | None, ...]]:
-        # The 3 sets this stream apart from those of the shuffling and of a recipe.
-        seed = int(np.random.default_rng([*self._seed, 3, number]).integers(2**31))
-        random = None
-        for batch in self._batches.epoch(number):
-            x: Array = batch[0]
-            device = self._backend.device_of(x)
-            store, place = workplace(self._backend, device)
-            random = random or store.random(seed, place)
-            # Networks keep their rows innermost in memory.
-            uniform = random.uniform((self._units, x.shape[0]), store.xp.float32).mT
-            yield *batch, transfer(uniform, self._backend, device)
+    def with_noise(self, random: Random, x: Array, *rest: Array) -> Batch:
+        # Networks keep their rows innermost in memory.
+        shape, dtype = (self._units, x.shape[0]), self.store.backend.xp.float32
+        return x, *rest, transfer(random.uniform(shape, dtype).mT, *self.home)

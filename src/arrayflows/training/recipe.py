@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from arrayflows.backend import Backend
 from arrayflows.distributions.base import Distribution
-from arrayflows.training.batches import Source
+from arrayflows.training.batches import Batches
+from arrayflows.training.noisy import Noisy, Stream
 from arrayflows.training.rows import Form
 
 
@@ -30,9 +30,7 @@ class Recipe:
         """How rows are checked and stored, given what any flow of this shape takes."""
         return form
 
-    def source(
-        self, batches: Source, backend: Backend, seed: tuple[int, ...], training: bool
-    ) -> Source:
+    def source(self, batches: Batches, stream: Stream) -> Batches | Noisy:
         """Turn batches of stored rows into those that the flow scores."""
         return batches
 

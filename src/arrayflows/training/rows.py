@@ -12,6 +12,7 @@ from arrayflows.backend import Array, Backend, Shape, backend_of, get_backend
 from arrayflows.backend.transfer import dtype_name, to_host, transfer
 from arrayflows.domains import REALS, Interval
 from arrayflows.frames import Names, read_table
+from arrayflows.placement import Place
 
 
 class Rows(NamedTuple):
@@ -51,11 +52,11 @@ class Rows(NamedTuple):
         return self.map(taken)
 
 
-def workplace(backend: Backend, device: str | None) -> tuple[Backend, str | None]:
+def workplace(backend: Backend, device: str | None) -> Place:
     """Where data for a device is handled: on a GPU itself, and otherwise in NumPy."""
     if device is None or device.startswith("cpu"):
-        return get_backend("numpy"), "cpu"
-    return backend, device
+        return Place(get_backend("numpy"), "cpu")
+    return Place(backend, device)
 
 
 @dataclass(frozen=True)
