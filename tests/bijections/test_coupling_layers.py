@@ -201,3 +201,22 @@ def through(conditioner):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_transformer_that_needs_a_context_is_refused():
+    class Conditional(af.Shift):
+        context_size = 2
+
+    with pytest.raises(ValueError, match="transformer must take no context"):
+        af.Conditioner.mlp([True, False], Conditional())
+    with pytest.raises(ValueError, match="transformer must take no context"):
+        af.Autoregressive(2, Conditional(), context=2)
+
+
+def test_a_zero_output_leaves_the_weights_of_later_networks_as_they_were():
+    def second(zero_output):
+        rng = np.random.default_rng(0)
+        af.MLP(3, 5, (4,), zero_output=zero_output, seed=rng)
+        return af.parameters(af.MLP(3, 5, (4,), seed=rng))
+
+    np.testing.assert_equal(second(True), second(False))

@@ -10,7 +10,7 @@ from arrayflows import checks, ops
 from arrayflows.backend import Array, is_array
 from arrayflows.backend.transfer import to_host
 from arrayflows.bijections.base import Bijection
-from arrayflows.bijections.predicted import fill, with_slots
+from arrayflows.bijections.predicted import chosen, fill, with_slots
 from arrayflows.context import context_size_of
 from arrayflows.networks import MLP
 from arrayflows.placement import adapt, home_of
@@ -20,7 +20,7 @@ from arrayflows.tree import Module
 def as_mask(given: Any) -> np.ndarray:
     """Return booleans, or zeros and ones, from any framework as NumPy booleans."""
     mask = np.asarray(to_host(given) if is_array(given) else given)
-    if not mask.ndim or not mask.size or not np.isin(mask, (0, 1)).all():
+    if not mask.ndim or not mask.size or ((mask != 0) & (mask != 1)).any():
         raise ValueError(f"mask must be an array of booleans, not {mask!r}.")
     return mask.astype(bool)
 
@@ -79,7 +79,7 @@ class Conditioner(Module):
         """
         mask = as_mask(mask)
         kept, changed = int(mask.sum()), int((~mask).sum())
-        _, size = with_slots(transformer, predict, (changed,))
+        size = sum(math.prod(x.shape) for x in chosen(transformer, predict).values())
         network = MLP(
             kept,
             size * changed,

@@ -34,7 +34,7 @@ def with_slots(
 
     The other parameters must broadcast to the shape `features`.
     """
-    predicted, slots, size = _chosen(transformer, predict), {}, 0
+    predicted, slots, size = chosen(transformer, predict), {}, 0
     _check_one_number(transformer, predicted, features)
     for path, value in predicted.items():
         backend = backend_of(value)
@@ -72,9 +72,15 @@ def stated(transformer: Any, side: str) -> Interval:
     return interval if isinstance(interval, Interval) else REALS
 
 
-def _chosen(transformer: Bijection, paths: Iterable[str] | None) -> dict[str, Array]:
+def chosen(transformer: Bijection, paths: Iterable[str] | None) -> dict[str, Array]:
+    """The parameters that a network is to predict: those at `paths`, or else all."""
     if not isinstance(transformer, Bijection) or transformer.event_ndims:
         raise TypeError(f"transformer must be a scalar bijection, not {transformer!r}.")
+    if transformer.context_size:
+        raise ValueError(
+            f"transformer must take no context, but takes one of width "
+            f"{transformer.context_size}. The network brings the context in."
+        )
     trainable = parameters(transformer)
     paths = list(trainable if paths is None else paths)
     if not paths or not set(paths) <= set(trainable):

@@ -26,11 +26,13 @@ class Dense(Module):
         cls, inputs: int, outputs: int, rng: Any, backend: Any, zero: bool = False
     ) -> Self:
         """Draw uniformly within ±1/√inputs from a NumPy generator, or give zeros."""
-        limit = 0 if zero else 1 / math.sqrt(max(inputs, 1))
-        arrays = [
-            rng.uniform(-limit, limit, shape).astype(np.float32)
-            for shape in ((outputs, inputs), (outputs,))
-        ]
+        limit, shapes = 1 / math.sqrt(max(inputs, 1)), ((outputs, inputs), (outputs,))
+        if zero:
+            # Skip this layer's draws, so that later ones do not depend on `zero`.
+            rng.bit_generator.random_raw(outputs * (inputs + 1), output=False)
+            arrays = [np.zeros(shape, np.float32) for shape in shapes]
+        else:
+            arrays = [rng.uniform(-limit, limit, s).astype(np.float32) for s in shapes]
         return cls(*map(get_backend(backend).asarray, arrays))
 
     def __call__(
