@@ -105,3 +105,9 @@ def test_signatures_are_explicit(make):
     assert "The number of coupling layers" in pydoc.render_doc(make)
     with pytest.raises(TypeError, match=f"{make.__name__} has no argument 'layer'"):
         make(2, layer=3)
+
+
+@pytest.mark.parametrize("make", [af.NSF, af.MAF])
+def test_widths_that_can_be_read_only_once_reach_every_layer(make):
+    once = af.parameters(make(2, hidden=map(int, ["8", "4"])))
+    np.testing.assert_equal(once, af.parameters(make(2, hidden=(8, 4))))

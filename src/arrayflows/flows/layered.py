@@ -81,6 +81,7 @@ class LayeredFlow(Flow):
         """
         features = checks.count(features, "features")
         rng = np.random.default_rng(checks.count(seed, "seed", least=0))
+        hidden = checks.counts(hidden, "hidden")  # every layer reads it
         network = {"hidden": hidden, "activation": activation, "seed": rng}
         steps: list[Bijection] = []
         with use_backend("numpy"):
