@@ -164,6 +164,11 @@ def test_the_ends_of_a_uniform_part_stay_where_they_are():
     assert (peak.loc, peak.scale) == pytest.approx((2.0, 0.5), abs=0.1)
 
 
+def test_a_uniform_alone_is_refused_before_it_shrinks_past_its_data():
+    with pytest.raises(ValueError, match="ends of a Uniform"):
+        fit(af.Uniform(0.0, 10.0), np.linspace(2, 5, 100))
+
+
 def test_actnorm_is_set_from_the_rows_of_a_table_smaller_than_a_batch(backend):
     x = 10 * table(20)
     flow = af.ActNorm(2)(af.Normal(af.Const([0.0, 0.0]), af.Const(1.0)))

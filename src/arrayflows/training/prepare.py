@@ -50,7 +50,13 @@ def meet(flow: D, given: Rows) -> tuple[D, Form]:
 def _with_fixed_ends(flow: D) -> D:
     """The gradient only ever narrows a `Uniform`, until the data lies outside it."""
     fixed = freeze_fields(flow, Uniform, "a", "b")
-    return fixed if fixed is flow or parameters(fixed) else flow
+    if fixed is not flow and not parameters(fixed):
+        raise ValueError(
+            f"This {type(flow).__name__} has no parameters but the ends of a Uniform, "
+            "which gradients cannot fit. The likeliest ends are the data's least and "
+            "greatest values."
+        )
+    return fixed
 
 
 def train_and_held_out(
