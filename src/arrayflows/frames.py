@@ -1,7 +1,7 @@
 """Reading data frames, by column name where the names are known."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
@@ -37,21 +37,25 @@ def with_fitted_names(module: M, columns: Names, context_columns: Names) -> M:
 
 def names_of(table: Any) -> Names:
     """The column names of a data frame from any library, or None for anything else."""
-    return tuple(map(str, table.columns)) if hasattr(table, "columns") else None
+    labels = _column_labels(table)
+    return None if labels is None else tuple(map(str, labels))
 
 
 def read_table(table: Any, name: str, columns: Names = None) -> Array:
     """Return numbers as an array. From a frame, take `columns` if they are known."""
-    if (present := names_of(table)) is not None:
-        return _select(table, name, list(table.columns), columns or present)
+    if (labels := _column_labels(table)) is not None:
+        return _select(table, name, labels, columns, framed=True)
+    if columns and {*getattr(table, "_fields", ())} >= {*columns}:
+        table = table._asdict()  # a row from `itertuples`
     if columns and _is_keyed(table, columns):
-        return _select(table, name, list(table.keys()), columns)
+        return _select(table, name, list(table.keys()), columns, framed=False)
     try:
         return as_array(table, name)
     except TypeError:
         with suppress(ValueError):  # find the column to blame, if there are columns
             if (cells := np.asarray(table, object)).ndim == 2:
-                _join({i: column.tolist() for i, column in enumerate(cells.T)}, name)
+                for index, column in enumerate(cells.T):
+                    _numbers(column.tolist(), f"Column {index} of {name}")
         raise
 
 
@@ -96,8 +100,22 @@ def _names_within(module: Module, side: int) -> Names:
     return next(filter(None, (fitted_names(part)[side] for part in parts)), None)
 
 
+def _column_labels(table: Any) -> list[Any] | None:
+    # The rows and frames of pandas serve any of their labels as an attribute.
+    if hasattr(type(table), "collect"):
+        raise TypeError(
+            f"A {type(table).__name__} holds no rows yet. Pass its .collect() instead."
+        )
+    if hasattr(type(table), "column_names"):  # in Arrow, `columns` are the data
+        return list(table.column_names)
+    is_row = isinstance(table, tuple) or getattr(table, "ndim", 2) == 1
+    return list(table.columns) if hasattr(table, "columns") and not is_row else None
+
+
 def _is_labelled(x: Any) -> bool:
-    return not is_array(x) and (hasattr(x, "columns") or hasattr(x, "keys"))
+    if is_array(x):
+        return False
+    return hasattr(x, "keys") or hasattr(x, "_fields") or names_of(x) is not None
 
 
 def _is_keyed(table: Any, columns: tuple[str, ...]) -> bool:
@@ -110,25 +128,37 @@ def _is_keyed(table: Any, columns: tuple[str, ...]) -> bool:
     return any(isinstance(key, str) for key in keys) or {*map(str, keys)} >= {*columns}
 
 
-def _select(table: Any, name: str, labels: list[Any], wanted: Sequence[str]) -> Array:
+def _select(
+    table: Any, name: str, labels: list[Any], wanted: Names, framed: bool
+) -> Array:
+    """Stack the columns of a frame, or the values of a dict, which may broadcast."""
     present = [str(label) for label in labels]
-    label_of = dict(zip(present, labels, strict=True))
-    if missing := [column for column in wanted if column not in label_of]:
+    label_of, arrays = dict(zip(present, labels, strict=True)), {}
+    if missing := [column for column in wanted or () if column not in label_of]:
         raise ValueError(f"{name} lacks the columns {missing}; it has {present}.")
-    if len(label_of) < len(present):
-        for column in wanted:
-            if present.count(column) > 1:
-                raise ValueError(f"{name} has several columns named {column!r}.")
-    return _join({column: table[label_of[column]] for column in wanted}, name)
-
-
-def _join(columns: dict[Any, Any], name: str) -> Array:
-    arrays = []
-    for key, column in columns.items():
-        values, label = np.asanyarray(column), f"Column {key!r} of {name}"
-        if values.dtype == object and any(isinstance(x, str) for x in values.flat):
-            raise TypeError(f"{label} must hold numbers, but holds text.")
-        arrays.append(as_array(values, label))
+    for column in wanted or present:
+        if len(label_of) < len(present) and present.count(column) > 1:
+            raise ValueError(f"{name} has several columns named {column!r}.")
+        title = f"Column {column!r} of {name}"
+        arrays[column] = x = _numbers(table[label_of[column]], title)
+        if framed and x.ndim != 1:
+            raise TypeError(f"{title} must hold one number a row, not {x.shape[1:]}.")
     if not arrays:
         raise ValueError(f"{name} has no columns.")
-    return np.stack(np.broadcast_arrays(*arrays), axis=-1)
+    try:
+        return np.stack(np.broadcast_arrays(*arrays.values()), axis=-1)
+    except ValueError:
+        shapes = {column: x.shape for column, x in arrays.items()}
+        problem = f"The columns of {name} must broadcast, but have the shapes {shapes}."
+        raise ValueError(problem) from None
+
+
+def _numbers(column: Any, title: str) -> np.ndarray:
+    """A column as NumPy numbers, with NaN for every kind of missing value."""
+    values = np.asanyarray(column)
+    if values.dtype == object:
+        if any(isinstance(x, str | bytes) for x in values.flat):  # float() parses these
+            raise TypeError(f"{title} must hold numbers, but holds text.")
+        cells = (None if type(x).__name__ == "NAType" else x for x in values.flat)
+        return as_array(np.fromiter(cells, object), title).reshape(values.shape)
+    return as_array(values, title)
