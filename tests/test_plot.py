@@ -1,5 +1,6 @@
 """The pictures hold the right numbers, in the right places."""
 
+import io
 import subprocess
 import sys
 
@@ -9,8 +10,10 @@ from scipy import stats
 
 import arrayflows as af
 from arrayflows import plot
+from arrayflows.frames import with_fitted_names
 
 plt = pytest.importorskip("matplotlib.pyplot")
+MouseEvent = pytest.importorskip("matplotlib.backend_bases").MouseEvent
 plt.switch_backend("agg")
 
 TABLE = np.random.default_rng(0).normal([0, 10, 100], 1, size=(200, 3))
@@ -51,6 +54,33 @@ def test_corner_matches_frames_by_name():
     assert axes[1, 0].get_ylabel() == "b"
 
 
+@pytest.mark.parametrize("parse_math", [True, False])
+@pytest.mark.parametrize("name", ["$_in to $_out", "$ per $", r"a\$b$$", "$"])
+def test_names_from_data_show_as_they_are(name, parse_math):
+    frame = pytest.importorskip("pandas").DataFrame({name: TABLE[:, 0]})
+    normal = with_fitted_names(af.Normal(), (name,), None)
+    with plt.rc_context({"text.parse_math": parse_math, "svg.fonttype": "none"}):
+        for ax in plot.corner(frame, columns=name)[0, 0], plot.density(normal):
+            ax.figure.savefig(svg := io.StringIO(), format="svg")
+            assert f">{name}</text>" in svg.getvalue()
+
+
+def test_names_from_data_are_escaped_for_tex_and_given_ones_are_not():
+    normal = with_fitted_names(af.Normal(), ("a_1 in %",), None)
+    with plt.rc_context({"text.usetex": True}):
+        assert plot.density(normal).get_xlabel() == r"a\_1 in \%"
+    assert plot.density(normal, names=[r"$\mu$"]).get_xlabel() == r"$\mu$"
+
+
+def test_histograms_leave_a_shared_row_its_scale_and_ticks():
+    given = plt.subplots(2, 2, sharex="col", sharey="row")[1]
+    plot.corner(TABLE[:, :2], TABLE[:, :2], labels=("a", "b"), axes=given)
+    assert 10 in given[1, 0].get_yticks()
+    drawn = [ax for ax in given[0, 0].figure.axes if ax.patches]
+    assert [ax.get_ylim()[1] < 1 for ax in drawn] == [True, True]
+    assert [text.get_text() for text in given[0, 1].get_legend().texts] == ["a", "b"]
+
+
 def test_contours_hold_the_stated_mass():
     axes = plot.corner(TABLE[:, :2], af.Normal([0.0, 10.0], [1.0, 2.0]))
     axes[0, 0].figure.canvas.draw()
@@ -81,6 +111,27 @@ def test_density_of_two_numbers_is_the_right_way_up():
     )
     np.testing.assert_allclose(image.get_array(), np.outer(up, across))
     assert (image.origin, list(image.get_extent())) == ("lower", [0, 4, -4, 4])
+
+
+def shown_at(ax, x, y):
+    """The value that matplotlib shows at a point of the axes."""
+    ax.figure.canvas.draw()
+    event = MouseEvent("", ax.figure.canvas, *ax.transData.transform((x, y)))
+    return ax.images[0].get_cursor_data(event)
+
+
+@pytest.mark.parametrize("origin", ["lower", "upper"])
+def test_no_origin_turns_a_picture_over(origin):
+    normal = af.Normal([1.0, -1.0], 1.0)
+    ax = plot.density(normal, limits=(-2, 2), resolution=2, origin=origin)
+    assert shown_at(ax, 1, -1) == pytest.approx(1 / (2 * np.pi))
+    with plt.rc_context({"image.origin": origin, "image.aspect": "auto"}):
+        ax = plot.images([[[1.0], [0.0]]])
+    assert (ax.yaxis_inverted(), ax.get_aspect()) == (True, 1)
+
+
+def test_a_single_epoch_has_a_whole_number():
+    assert not (plot.history(af.History((3.0,))).get_xticks() % 1).any()
 
 
 def test_density_finds_the_mass_of_a_conditional_flow():
@@ -130,6 +181,7 @@ def test_images_are_laid_out_by_rows(backend):
         (lambda: plot.corner(TABLE, columns=["z"]), ValueError, "'z'"),
         (lambda: plot.corner(TABLE.T), ValueError, "columns="),
         (lambda: plot.corner(TABLE, axes=[None]), ValueError, r"\(3, 3\)"),
+        (lambda: plot.corner(TABLE[:, 0], axes=1), TypeError, "hold matplotlib Axes"),
         (lambda: plot.corner(TABLE, limits=(1, 0)), ValueError, "limits"),
         (lambda: plot.corner(TABLE * np.nan), ValueError, "finite"),
         (lambda: plot.density(af.Normal((3,))), ValueError, "one or two"),

@@ -5,12 +5,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from arrayflows.backend.transfer import to_host
+from arrayflows.frames import Names
 from arrayflows.placement import as_array
 
 Axes: TypeAlias = Any
 GREY = "0.45"
 # Limits leave out this share of the values at each end, so no outlier sets the scale.
 TAIL = 0.005
+_TEX = {ord(sign): f"\\{sign}" for sign in "#$%&_{}"} | {
+    ord("\\"): r"\textbackslash{}",
+    ord("^"): r"\textasciicircum{}",
+    ord("~"): r"\textasciitilde{}",
+    ord("<"): r"\textless{}",
+    ord(">"): r"\textgreater{}",
+    ord("|"): r"\textbar{}",
+}
 
 
 def pyplot() -> Any:
@@ -66,13 +75,23 @@ def checked_limits(limits: Any, count: int) -> np.ndarray:
     return np.broadcast_to(pairs, (count, 2))
 
 
-def checked_names(names: Any, count: int) -> list[str]:
-    """A label for each of `count` columns; x₀, x₁, … if there are none."""
-    if names is None:
-        return [f"$x_{{{index}}}$" for index in range(count)]
-    if isinstance(names, str) or len(names) != count:
-        raise ValueError(f"names must be a list of {count} labels, not {names!r}.")
-    return [str(name) for name in names]
+def axis_labels(names: Any, known: Names, count: int) -> list[str]:
+    """The user's `names`, or else the `known` ones of the data, or else x₀, x₁, …"""
+    if names is not None:
+        if isinstance(names, str) or len(names) != count:
+            raise ValueError(f"names must be a list of {count} labels, not {names!r}.")
+        return [str(name) for name in names]
+    if known:
+        return [_literal(name) for name in known]
+    return [f"$x_{{{index}}}$" for index in range(count)]
+
+
+def _literal(text: str) -> str:
+    """Escape whatever the present style would take for markup."""
+    style = pyplot().rcParams
+    if style["text.usetex"]:
+        return text.translate(_TEX)
+    return text.replace("$", r"\$") if style["text.parse_math"] else text
 
 
 def mass_levels(density: np.ndarray, masses: Any) -> np.ndarray:

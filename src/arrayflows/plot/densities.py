@@ -12,8 +12,8 @@ from arrayflows.frames import one_context
 from arrayflows.plot.canvas import (
     Axes,
     axes_or_new,
+    axis_labels,
     checked_limits,
-    checked_names,
     extent,
     numbers,
 )
@@ -53,8 +53,9 @@ def density(
             f"shape {shape}. plot.corner shows more."
         )
     context = one_context(flow, context)
-    names = flow.columns if names is None else names
-    titles = ["$x$"] if names is None and count == 1 else checked_names(names, count)
+    if names is None and count == 1 and not flow.columns:
+        names = ["$x$"]
+    titles = axis_labels(names, flow.columns, count)
     if limits is None:
         draws = numbers(flow.sample(DRAWS, context, rng=0), "The flow's draws")
         limits = [extent(x) for x in draws.reshape(DRAWS, count).T]
@@ -76,9 +77,12 @@ def density(
         ax.set(xlabel=titles[0], ylabel="Density")
         return ax
     own, ax = ax is None, axes_or_new(ax, (4.2, 3.3))
-    defaults = {"cmap": "Blues", "aspect": "auto", "origin": "lower"}
-    heights = heights.reshape(size, size)
-    image = ax.imshow(heights, extent=ends.ravel(), **defaults | style)
+    style = {"cmap": "Blues", "aspect": "auto", "origin": "lower"} | style
+    # `extent` ends in the bottom and the top, and `origin` says where row 0 goes.
+    vertical = ends[1] if style["origin"] == "lower" else ends[1, ::-1]
+    image = ax.imshow(
+        heights.reshape(size, size), extent=(*ends[0], *vertical), **style
+    )
     ax.set(xlabel=titles[0], ylabel=titles[1])
     if own:  # on a user's axes, a bar would take room from their layout
         ax.figure.colorbar(image, label="Density").outline.set_visible(False)

@@ -36,6 +36,6 @@ def history(history: History | VariationalHistory, *, ax: Axes | None = None) ->
             ax.axvline(history.best_epoch, label="Weights kept", **guide)
         ax.set_ylabel("Negative log-likelihood (nats)")
     ax.set_xlabel("Epoch")
-    ax.xaxis.set_major_locator(round_ticks("auto", integer=True))
+    ax.xaxis.set_major_locator(round_ticks("auto", integer=True, min_n_ticks=1))
     ax.legend(frameon=False)
     return ax

@@ -12,8 +12,8 @@ from arrayflows.frames import Names, names_of, read_table
 from arrayflows.plot.canvas import (
     GREY,
     Axes,
+    axis_labels,
     checked_limits,
-    checked_names,
     extent,
     mass_levels,
     numbers,
@@ -48,7 +48,8 @@ def corner(
     Args:
         data: Shape `(rows, D)`: an array or a data frame.
         samples: Likewise, or a flow to draw from. Column names are matched.
-        names: D labels; by default those of the frame or the flow.
+        names: D labels, which may hold mathtext; by default the column names of the
+            frame or the flow, as they are.
         columns: Which to show, by position or name; by default all.
         labels: For the legend.
         limits: `(low, high)` for each column shown; by default its bulk.
@@ -61,7 +62,7 @@ def corner(
     """
     bins = checks.count(bins, "bins")
     tables, known = _tables(data, samples)
-    titles = checked_names(known if names is None else names, tables[0].shape[1])
+    titles = axis_labels(names, known, tables[0].shape[1])
     shown = _positions(columns, titles, known)
     tables = [
         _finite(x[:, shown], name)
@@ -76,7 +77,7 @@ def corner(
             ax.set_axis_off()
             continue
         if column == row:
-            _histograms(ax, [x[:, row] for x in tables], ranges[row], bins, labels)
+            steps = _histograms(ax, [x[:, row] for x in tables], ranges[row], bins)
         else:
             _pairs(ax, [x[:, pair] for x in tables], ranges[pair])
             ax.set_ylim(ranges[row])
@@ -92,8 +93,7 @@ def corner(
         ax.yaxis.get_offset_text().set(visible=column == 0, size="small")
         ax.spines[["top", "right"]].set_visible(False)
     if samples is not None:
-        entries = axes[0, 0].get_legend_handles_labels()
-        axes[0, -1].legend(*entries, loc="upper right", frameon=False)
+        axes[0, -1].legend(steps, labels, loc="upper right", frameon=False)
     axes[0, 0].figure.align_labels(axes[np.tril_indices(len(shown))])
     return axes
 
@@ -134,11 +134,12 @@ def _positions(columns: Any, titles: list[str], known: Names) -> list[int]:
     every = range(len(titles))
     spellings = every, titles, known or ()
     places = {key: index for keys in spellings for index, key in enumerate(keys)}
+    columns = [columns] if isinstance(columns, str) else columns
     columns = list(every if columns is None else columns)
     if unknown := [key for key in columns if key not in places]:
         raise ValueError(
-            f"columns must be positions below {len(titles)} or among {titles}, "
-            f"not {unknown}."
+            f"columns must be positions below {len(titles)} or among "
+            f"{list(known or titles)}, not {unknown}."
         )
     if not 0 < len(columns) <= WIDEST:
         raise ValueError(
@@ -161,23 +162,30 @@ def _grid(axes: Any, count: int) -> np.ndarray:
         return figure.subplots(count, count, squeeze=False)
     if (grid := np.atleast_2d(axes)).shape != (count, count):
         raise ValueError(f"axes must have shape {(count, count)}, not {grid.shape}.")
+    for ax in grid.flat:
+        if not isinstance(ax, pyplot().Axes):
+            raise TypeError(f"axes must hold matplotlib Axes, not {type(ax).__name__}.")
     return grid
 
 
-def _histograms(
-    ax: Axes, columns: list[np.ndarray], ends: Any, bins: int, labels: Sequence[str]
-) -> None:
+def _histograms(ax: Axes, columns: list[np.ndarray], ends: Any, bins: int) -> list[Any]:
+    if len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
+        ax = (
+            ax.twinx()
+        )  # the row's scale and ticks are those of a column, not of counts
     edges = np.linspace(ends[0], ends[1], bins + 1)
     styles = (
         {"color": GREY, "fill": True, "alpha": 0.35, "lw": 0},
         {"color": "C0", "lw": 1.4},
     )
-    for x, style, label in zip(columns, styles, labels, strict=False):
-        # Rows beyond the limits count, so that a flow's stray mass shows as a lack.
-        heights = np.histogram(x, edges)[0] / (len(x) * np.diff(edges))
-        ax.stairs(heights, edges, label=label, **style)
     ax.set_yticks([])
-    ax.spines["left"].set_visible(False)
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    # Rows beyond the limits count, so that a flow's stray mass shows as a lack.
+    heights = [np.histogram(x, edges)[0] / (len(x) * np.diff(edges)) for x in columns]
+    return [
+        ax.stairs(height, edges, **style)
+        for height, style in zip(heights, styles, strict=False)
+    ]
 
 
 def _pairs(ax: Axes, tables: list[np.ndarray], ends: np.ndarray) -> None:

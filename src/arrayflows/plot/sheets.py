@@ -53,6 +53,6 @@ def images(
     sheet = sheet.reshape(rows * (height + gap), -1, 4)[:-gap, :-gap]
     inches = min(0.8 * max(rows, columns) + 1, 7) / max(sheet.shape[:2])
     ax = axes_or_new(ax, (inches * sheet.shape[1], inches * sheet.shape[0]))
-    ax.imshow(sheet, interpolation="nearest")
+    ax.imshow(sheet, interpolation="nearest", origin="upper", aspect="equal")
     ax.set_axis_off()
     return ax
