@@ -3,12 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from hosted import rows
 from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import check_is_fitted
 
 import arrayflows as af
 from arrayflows.interop.sklearn import FlowDensity
@@ -69,3 +72,50 @@ def test_an_ensemble_averages_the_densities_of_different_flows():
     np.testing.assert_array_equal(first, alone)
     assert (first != second).all()
     np.testing.assert_allclose(scores, np.logaddexp(first, second) - np.log(2))
+
+
+def brief(**options):
+    return FlowDensity(layers=1, hidden=(4,), epochs=1, random_state=0, **options)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_weighted_search_scores_by_the_weights(routing):
+    x, weights = rows(60, 1), np.arange(60) % 3
+    x[weights == 0] += 1000
+    train, test = np.arange(30), np.arange(30, 60)
+    with sklearn.config_context(enable_metadata_routing=routing):
+        density = brief()
+        if routing:
+            density.set_fit_request(sample_weight=True)
+            density.set_score_request(sample_weight=True)
+        search = GridSearchCV(density, {}, cv=[(train, test)], refit=False)
+        search.fit(x, sample_weight=weights)
+    density.fit(x[train], sample_weight=weights[train])
+    repeated = np.repeat(x[test], weights[test], axis=0)
+    assert search.best_score_ == pytest.approx(density.score(repeated))
+
+
+def test_integer_labels_mean_what_they_do_to_estimate_density():
+    x = rows(30, 2)
+    frame = pd.DataFrame({1: abs(x[:, 0]), 0: x[:, 1]})
+    density = brief(bounds={1: (0, None)}).fit(frame)
+    points = [[1, -1], [-1, 1]]
+    assert np.isfinite(density.score_samples(points)).tolist() == [True, False]
+    assert density.score(points, sample_weight=[1, 0]) == density.score(points[:1])
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": {"a": (-9, 9)}}])
+def test_a_failed_fit_names_the_column_and_leaves_no_model(options):
+    frame = pd.DataFrame(rows(30, 2), columns=["a", "b"])
+    density = brief(**options).fit(frame)
+    with pytest.raises(ValueError, match="constant column 'b'"):
+        density.fit(frame.assign(b=5.0))
+    with pytest.raises(NotFittedError):
+        check_is_fitted(density)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(TypeError, match="validation must be a fraction, not 'auto'"):
+        brief(validation="auto").fit(rows(30, 2))
+    with pytest.raises(ValueError, match=r"sample_weight must be .* holds -1"):
+        brief().fit(rows(30, 2), sample_weight=-1)

@@ -34,7 +34,7 @@ def write(file: BinaryIO, structure: Any, arrays: dict[str, np.ndarray]) -> None
     file.write(header)
     for x in arrays.values():
         # A copy, so that the digest holds even if another thread is training `x`.
-        data = x.astype(x.dtype.newbyteorder("<"), order="C")
+        data = x.astype(x.dtype.newbyteorder("<"), order="C").data
         digest.update(data)
         file.write(data)
     file.seek(header.index(_entry(_BLANK)))
