@@ -44,6 +44,26 @@ def test_the_mask_covers_a_larger_model():
     assert jax.tree.leaves(mask) == [False, True, False, True]
 
 
+def test_the_mask_takes_whatever_stands_for_an_array():
+    flow = af.Affine(0.0, af.Const(2.0)).to("jax")
+    model = [flow, jnp.ones(2, complex), jax.random.key(0)]
+    shapes = jax.eval_shape(lambda: model)
+    assert jax.tree.leaves(trainable(shapes)) == [True, False, True, False]
+    weights = jax.tree.map(lambda x, on: x if on else None, model, trainable(model))
+    assert jax.tree.structure(trainable(weights)) == jax.tree.structure(weights)
+    assert jax.tree.leaves(trainable(weights)) == [True, True]
+
+
+def test_the_mask_refuses_weights_that_no_optimiser_would_reach():
+    def coupling(network):
+        return af.Coupling([1, 0], af.Conditioner(network, af.Shift(), changed=1))
+
+    network = jax.tree_util.Partial(jnp.multiply, jnp.ones(1))
+    with pytest.raises(TypeError, match=r"'conditioner\.network' holds a Partial"):
+        trainable(coupling(network))
+    assert jax.tree.leaves(trainable(coupling(lambda x: network(x)))) == []
+
+
 def test_an_exported_flow_takes_any_number_of_rows():
     flow = affine_flow(2)
     exported = export(flow, rows(1, 3), rows(1, 2))

@@ -1,5 +1,7 @@
 """A flow as a module of Flax NNX."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -30,3 +32,24 @@ def test_nnx_trains_the_flow_and_a_native_conditioner_inside_it():
     np.testing.assert_allclose(flow.bijection.layers[1].scale, [1, 2], atol=0.08)
     assert network.kernel[0, 0] == pytest.approx(1.5, abs=0.08)
     assert flow.base.scale == 1
+
+
+def test_an_unwrapped_flow_outlives_a_step_that_donates_the_weights():
+    module = as_module(af.Shift([1.0, 2.0]))
+    best = module.unwrap()
+    nnx.jit(lambda module: module, donate_argnums=0)(module)
+    assert best.shift.tolist() == [1, 2]
+
+
+def test_gradients_reach_a_network_through_its_method():
+    class Network(nnx.Module):
+        def __init__(self):
+            self.slope = nnx.Param(np.float32(2))
+
+        def predict(self, x):
+            return self.slope[...] * x
+
+    conditioner = af.Conditioner(Network().predict, af.Shift(), changed=1)
+    module, x = as_module(af.Coupling([1, 0], conditioner)), jnp.array([3.0, 0.0])
+    gradient = nnx.grad(lambda module: module.unwrap().forward(x)[1])(module)
+    assert jax.tree.leaves(gradient) == [3]

@@ -1,5 +1,6 @@
 """A flow as a module of Flax NNX."""
 
+from inspect import ismethod
 from typing import Any
 
 from flax import nnx
@@ -7,13 +8,23 @@ from flax import nnx
 from arrayflows.backend import is_array
 from arrayflows.interop.common import main_call, moved
 from arrayflows.params import parameters
-from arrayflows.tree import Module, flatten, substitute, walk
+from arrayflows.tree import Module, flatten, map_arrays, substitute, walk
 
 __all__ = ["Fixed", "FlowModule", "as_module"]
 
 
 class Fixed(nnx.Variable[Any]):  # type: ignore[misc]
     """An array of a flow that training leaves as it is."""
+
+
+class _Method(nnx.Module):  # type: ignore[misc]
+    """A bound method of a network, in a form whose weights NNX can see."""
+
+    def __init__(self, method: Any) -> None:
+        self.owner, self.function = method.__self__, nnx.static(method.__func__)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(self.owner, *args)
 
 
 class FlowModule(nnx.Module):  # type: ignore[misc]
@@ -25,7 +36,11 @@ class FlowModule(nnx.Module):  # type: ignore[misc]
 
     def __init__(self, flow: Module) -> None:
         flow = moved(flow, Module, "flow", "jax")
-        networks = {path: x for path, x in walk(flow) if isinstance(x, nnx.Module)}
+        networks = {
+            path: x if isinstance(x, nnx.Module) else _Method(x)
+            for path, x in walk(flow)
+            if isinstance(x.__self__ if ismethod(x) else x, nnx.Module)
+        }
         flow = substitute(flow, lambda path, x: Module() if path in networks else x)
         trainable = parameters(flow)
         # Copies, since a training step may donate its arrays.
@@ -38,13 +53,16 @@ class FlowModule(nnx.Module):  # type: ignore[misc]
         self.paths, self.structure = tuple(arrays), flatten(flow).structure
 
     def unwrap(self) -> Any:
-        """Return the flow with the present weights, which gradients reach."""
+        """Return the flow with a copy of the present weights, which gradients reach."""
+        return map_arrays(self._live(), lambda x: x.copy())
+
+    def _live(self) -> Any:
         flow = self.structure.build(self.arrays[path][...] for path in self.paths)
         return substitute(flow, self.networks.get) if self.networks else flow
 
     def __call__(self, x: Any, context: Any = None) -> Any:
         """A distribution's `log_prob`, or a bijection's `forward_and_log_det`."""
-        call = main_call(self.unwrap())
+        call = main_call(self._live())
         return call(x) if context is None else call(x, context)
 
 
