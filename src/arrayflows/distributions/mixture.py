@@ -110,7 +110,7 @@ class Mixture(Distribution):
         xp, parts = ops.namespace(x), self.components
         if isinstance(parts, tuple):
             each = [part.log_density(x, context_for(part, context)) for part in parts]
-            densities = xp.stack(each, axis=-1)
+            densities = xp.moveaxis(xp.stack(each), 0, -1)
         else:
             x = _copies(x, parts.batch_shape[-1], len(self.event_shape))
             densities = parts.log_density(x, context_for(parts, context, 1))
@@ -185,9 +185,9 @@ def _checked(components: Any) -> Distribution | tuple[Distribution, ...]:
 
 def _copies(x: Array, count: int, before: int) -> Array:
     """Repeat `x` along a new axis before its last `before` axes."""
-    split = x.ndim - before
-    shape = (*x.shape[:split], count, *x.shape[split:])
-    return ops.broadcast_to(insert_axes(x, 1, before), shape)
+    # Adding zero puts the new axis outermost in memory, so that inner loops stay long.
+    copies = ops.broadcast_to(x, (count, *x.shape)) + 0.0
+    return ops.namespace(x).moveaxis(copies, 0, x.ndim - before)
 
 
 def _log_sum_exp(terms: Array) -> Array:

@@ -109,13 +109,9 @@ class StudentT(LocationScale):
         super().__init__(loc, scale)
 
     def log_kernel(self, z: Array) -> tuple[Array, Array]:
-        xp, df = ops.namespace(z), self.df
-        r = xp.abs(z) / xp.sqrt(df)
-        # log(1 + r²) = 2·log r + log(1 + 1/r²), whose square cannot overflow.
-        far = r > 1
-        large = xp.where(far, r, 1.0)
-        small = xp.where(far, 1 / large, r)
-        log_radius = xp.log(large) + 0.5 * xp.log1p(xp.square(small))
+        df = self.df
+        r = z / ops.namespace(z).sqrt(df)
+        (log_radius,) = backend_of(z).elementwise(_log_hypot, [r], [False], ())
         return -(df + 1) * log_radius, _LOG_SQRT_2PI + _log_gamma_ratio(df)
 
     def draw_noise(self, random: Random, batch: Shape, dtype: Any) -> tuple[Array, ...]:
@@ -128,6 +124,15 @@ class StudentT(LocationScale):
         exponent = -xp.log(u) / df
         radius = xp.exp(exponent) * xp.sqrt(-df * xp.expm1(-2 * exponent))
         return radius * xp.cos(2 * math.pi * v)
+
+
+def _log_hypot(r: Array) -> tuple[Array]:
+    """log √(1 + r²). Far out it is log|r| + log √(1 + 1/r²), which cannot overflow."""
+    xp = ops.namespace(r)
+    far = xp.abs(r) > 1
+    large = xp.where(far, xp.abs(r), 1.0)
+    small = xp.where(far, 1 / large, r)
+    return (xp.log(large) + 0.5 * xp.log1p(xp.square(small)),)
 
 
 def _log_gamma_ratio(df: Array) -> Array:
