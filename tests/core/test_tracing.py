@@ -70,6 +70,14 @@ def test_a_flow_is_a_jax_pytree():
     assert jax.tree.structure(mask) == jax.tree.structure(flow)
 
 
+def test_jax_knows_each_leaf_by_its_dotted_path():
+    jax = pytest.importorskip("jax")
+    shapes = jax.eval_shape(lambda: FLOW.to("jax"))
+    pairs = jax.tree.leaves_with_path(shapes)
+    named = {jax.tree_util.keystr(path, simple=True): x.shape for path, x in pairs}
+    assert named.items() >= {(k, x.shape) for k, x in af.parameters(FLOW).items()}
+
+
 def test_torch_transformations():
     torch = pytest.importorskip("torch")
     flow, x, c = FLOW.to("torch"), torch.tensor(X), torch.tensor(C)
