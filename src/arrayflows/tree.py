@@ -15,7 +15,7 @@ from typing import (
 
 import numpy as np
 
-from arrayflows.backend import Array, is_array
+from arrayflows.backend import Array, backend_of, is_array
 from arrayflows.backend.registry import announce_module, is_compiling
 
 T = TypeVar("T")
@@ -103,7 +103,16 @@ def _seal(value: Any) -> Any:
         return _tuple(type(value), [_seal(item) for item in value])
     if isinstance(value, dict):
         return {key: _seal(item) for key, item in value.items()}
-    return str(value) if isinstance(value, np.str_) else value  # which is an array too
+    if isinstance(value, np.str_):  # which is an array too
+        return str(value)
+    if type(value) not in PLAIN and is_array(value):
+        backend_of(value)  # loading a backend introduces modules to its framework
+    return value
+
+
+def _restore(cls: type, contents: dict[str, Any]) -> Any:
+    """Unpickle a module, perhaps in a process that has loaded no backend yet."""
+    return assemble(cls, _seal(contents))
 
 
 @dataclass_transform(eq_default=False)
@@ -152,7 +161,10 @@ class Module:
         object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assemble, (type(self), self._contents)
+        flat = self._derived.get("flatten")
+        if flat and not all(map(is_array, flat.leaves)):  # as in a mask made by JAX
+            return Structure.build, (flat.structure, flat.leaves)
+        return _restore, (type(self), self._contents)
 
     def __repr__(self) -> str:
         from arrayflows.summary import summarise

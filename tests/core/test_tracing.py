@@ -1,5 +1,9 @@
 """A flow under the frameworks' own transformations."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from helpers import host, perturbed
@@ -57,6 +61,25 @@ def test_jax_differentiates_and_exports_a_kernel_in_every_way():
     exported = jax.export.export(jax.jit(jax.grad(total)))(x)
     assert "arrayflows_kernel" not in exported.mlir_module()
     close(exported.call(x), slope(x))
+
+
+@pytest.mark.parametrize(
+    "source", ["af.Shift(jnp.ones(2))", "pickle.load(stdin.buffer)"]
+)
+def test_a_module_of_jax_arrays_is_a_pytree_before_any_call(source):
+    jax = pytest.importorskip("jax")
+    script = (
+        "import pickle, jax, jax.numpy as jnp, arrayflows as af; from sys import stdin;"
+        f"assert jax.tree.leaves({source})[0].shape == (2,)"
+    )
+    sent = pickle.dumps(af.Shift(jax.numpy.ones(2)))
+    subprocess.run([sys.executable, "-c", script], input=sent, check=True)
+
+
+def test_a_pickle_keeps_leaves_that_are_not_arrays():
+    jax = pytest.importorskip("jax")
+    mask = jax.tree.map(lambda _: True, FLOW.to("jax"))
+    assert jax.tree.flatten(pickle.loads(pickle.dumps(mask))) == jax.tree.flatten(mask)
 
 
 def test_a_flow_is_a_jax_pytree():
