@@ -55,6 +55,9 @@ class NumpyBackend(TapeBackend):
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.asarray(x)
 
+    def scalar(self, value: float, like: Array) -> Array:
+        return np.asarray(value, like.dtype)
+
     def random(self, rng: Any, device: str | None) -> Random:
         if rng is None or isinstance(rng, np.random.RandomState):
             rng = (rng or np.random).randint(2**32, size=4, dtype=np.uint32)
@@ -102,19 +105,19 @@ class NumpyBackend(TapeBackend):
         return count_pieces(rows, weights, width, self._threads())
 
     def in_parallel(self, task: Callable[[int], None], items: range) -> None:
-        share(task, items, self._threads())
+        share(task, items, spare.get() if spare.get() > 1 else self._threads())
 
     def alone(self, work: int) -> AbstractContextManager[Any]:
         return nullcontext() if work < BLAS_WORK else self._alone(in_bulk=True)
 
     @contextmanager
     def _alone(self, in_bulk: bool) -> Iterator[None]:
-        token = spare.set(self._threads())
-        try:
-            with BLAS.held(), bulk.running(in_bulk):
+        with BLAS.held() as limit, bulk.running(in_bulk):
+            token = spare.set(min(limit, self._most_threads()))
+            try:
                 yield
-        finally:
-            spare.reset(token)
+            finally:
+                spare.reset(token)
 
     def _threads(self) -> int:
         return min(BLAS.threads(), self._most_threads())

@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from importlib.util import find_spec
@@ -54,18 +54,22 @@ def share(task: Callable[[int], object], items: range, threads: int) -> None:
 
 
 @cache
-def _libraries() -> Any:
-    """The BLAS libraries that are loaded, or None if they cannot be controlled."""
+def _libraries() -> list[Any]:
+    """The BLAS libraries that are loaded, if they can be controlled."""
     if find_spec("threadpoolctl") is None:
-        return None
+        return []
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _limits() -> list[int]:
-    libraries = _libraries().lib_controllers if _libraries() else []
-    return [library.get_num_threads() or 1 for library in libraries]
+    return [library.get_num_threads() or 1 for library in _libraries()]
+
+
+def _set_limits(limits: Iterable[int]) -> None:
+    for library, limit in zip(_libraries(), limits, strict=False):
+        library.set_num_threads(limit)
 
 
 class _Blas:
@@ -80,33 +84,36 @@ class _Blas:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holds: dict[ExitStack, int] = {}  # what puts each limit back
+        self._holds: dict[object, list[int]] = {}  # the limits that each puts back
 
     def threads(self) -> int:
         """The limit that the user has set."""
         with self._lock:
-            return max([min(_limits(), default=1), *self._holds.values()])
+            return self._highest(_limits())
+
+    def _highest(self, limits: list[int]) -> int:
+        return max([min(x, default=1) for x in (limits, *self._holds.values())])
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Hold it to one thread."""
-        undo = ExitStack()
+    def held(self) -> Iterator[int]:
+        """Hold it to one thread, and yield the limit that the user has set."""
+        hold = object()
         try:
             with self._lock:
-                if max(limits := _limits(), default=1) > 1:
-                    undo.enter_context(_libraries().limit(limits=1))
-                    self._holds[undo] = min(limits)
-            yield
+                threads = self._highest(limits := _limits())
+                if max(limits, default=1) > 1:
+                    self._holds[hold] = limits
+                    _set_limits([1] * len(limits))
+            yield threads
         finally:
             with self._lock:
-                self._holds.pop(undo, None)
-                undo.close()
+                _set_limits(self._holds.pop(hold, ()))
 
     def forget_holders(self) -> None:
         """For a forked child, which has none of its parent's threads."""
         self._lock = threading.Lock()
         while self._holds:
-            self._holds.popitem()[0].close()
+            _set_limits(self._holds.popitem()[1])
 
 
 BLAS = _Blas()

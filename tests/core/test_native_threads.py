@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -15,25 +14,22 @@ from arrayflows_numpy.threads import BLAS, share
 
 
 class Library:
-    """A BLAS of four threads, and its controller. `scope` holds the limit."""
+    """A BLAS of four threads. `scope` holds the limit."""
 
     def __init__(self, scope):
-        self.scope, self.lib_controllers = scope, [self]
+        self.scope = scope
 
     def get_num_threads(self):
         return getattr(self.scope, "limit", 4)
 
-    @contextmanager
-    def limit(self, limits):
-        before, self.scope.limit = self.get_num_threads(), limits
-        yield
-        self.scope.limit = before
+    def set_num_threads(self, limit):
+        self.scope.limit = limit
 
 
 @pytest.fixture(params=[SimpleNamespace, threading.local], ids=["process", "thread"])
 def library(request, monkeypatch):
     library = Library(request.param())
-    monkeypatch.setattr(threads, "_libraries", lambda: library)
+    monkeypatch.setattr(threads, "_libraries", lambda: [library])
     return library
 
 
@@ -78,13 +74,13 @@ def test_the_real_limit_comes_back_and_any_thread_may_still_set_it():
         pytest.skip("This BLAS cannot be controlled.")
 
     def read():
-        return {library.num_threads for library in blas.lib_controllers}
+        return {library.num_threads for library in blas}
 
     def limited():
         with threadpoolctl.threadpool_limits(3, "blas"):
             return read()
 
-    with blas.limit(limits=2):
+    with threadpoolctl.threadpool_limits(2, "blas"):
         assert overlap(read)[1] == {2}
     with BLAS.held():
         pass

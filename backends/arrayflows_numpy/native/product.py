@@ -1,7 +1,7 @@
 """A dense layer as one loop: the product, the bias and ReLU, all in registers.
 
 At every call BLAS repacks both operands, and zeroes the result before it adds to it.
-With the pass for the bias, that costs a narrow network a third of its time.
+With the pass for the bias, that costs a narrow network a quarter of its time.
 """
 
 import math
@@ -99,9 +99,8 @@ def _loop(itemsize: int, height: int, rectify: bool) -> Loop:
             for row, total in zip(rows, totals, strict=True):
                 value = builder.fadd(total, entry(bias, row, bias_row))
                 if rectify:  # a NaN is not less than zero, so it comes through
-                    value = builder.select(
-                        builder.fcmp_ordered("<", value, zero), zero, value
-                    )
+                    negative = builder.fcmp_ordered("<", value, zero)
+                    value = builder.select(negative, zero, value)
                 store(builder, step(builder, target, row, result_row), value)
 
     return compile_function(4, write)

@@ -1,5 +1,6 @@
 """A step up the ELBO: draw from the flow, ask the target, and move the weights."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
@@ -80,12 +81,11 @@ class VariationalStepper(Stepper):
             results = self._home.to_numpy(results[0]), self._home.to_numpy(results[1])
         xp, (values, slopes) = self._backend.xp, results
         inside = xp.isfinite(values)
-        count = xp.sum(xp.astype(inside, values.dtype))
-        shares = self._backend.call(xp.divide, xp.ones_like(values), count)
-        inside = None if xp.all(inside) else inside  # the usual case is cheaper
-        return super().step(
-            state, learning_rate, values, slopes, shares, inside, *batch
-        )
+        count = int(xp.count_nonzero(inside))
+        share = self._backend.scalar(1 / count if count else math.inf, values)[None]
+        if count == values.shape[0]:  # the usual case is cheaper
+            inside = None
+        return super().step(state, learning_rate, values, slopes, share, inside, *batch)
 
 
 def _sampler(backend: Backend, layout: Any) -> Program:
@@ -105,7 +105,7 @@ def negative_elbo(
     flow: Distribution,
     values: Array,
     slopes: Array,
-    shares: Array,
+    share: Array,
     inside: Array | None,
     context: Array | None,
     *noise: Array,
@@ -113,7 +113,7 @@ def negative_elbo(
     """The mean of log q − log p over draws, given log p and its gradient at each.
 
     If only some are `inside` the target's support, the mean is over those, and the
-    gradient also lowers q at the others. `shares` are one over their number.
+    gradient also lowers q at the others. `share` is one over their number.
     """
     xp, axes = ops.namespace(values), len(flow.batch_shape)
     x, log_q = flow.from_noise_with_density(noise, context)
@@ -122,10 +122,10 @@ def negative_elbo(
     log_p = values + ops.sum_last(slopes * _gradient_only(x), x.ndim - 1)
     losses = ops.sum_last(log_q, axes) - log_p
     if inside is None:
-        return xp.sum(shares * losses)
+        return xp.sum(share * losses)
     held = ops.sum_last(flow.log_density(ops.stop_gradient(x), context), axes)
     losses = xp.where(inside, losses, REPULSION * _gradient_only(held))
-    return xp.sum(shares * losses)
+    return xp.sum(share * losses)
 
 
 def _gradient_only(x: Array) -> Array:
