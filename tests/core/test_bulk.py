@@ -1,6 +1,7 @@
 """The dense loop of large calls and training steps, against plain arithmetic."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ if not product.suits(np.ones((1, 1)), np.ones((1, 64)), np.ones(1)):
 LAYOUTS = {
     "C": lambda x: x,
     "F": np.asfortranarray,
-    "strided": lambda x: np.repeat(x[::-1], 2, axis=-1)[::-1, ..., ::2],
+    "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2][::-1],
 }
 
 
@@ -33,9 +34,8 @@ def whole_numbers(rng, dtype, *shapes):
 def tile(request, monkeypatch):
     """Any processor runs either width of tile, if more slowly."""
     monkeypatch.setattr(product, "BYTES", request.param)
-    for cached in (product._loop, bulk._layer):
-        request.addfinalizer(cached.cache_clear)
-        cached.cache_clear()
+    for module, name in (product, "_loop"), (bulk, "_layer"):
+        monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
