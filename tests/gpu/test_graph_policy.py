@@ -1,6 +1,7 @@
 """When graphs are captured, reused and dropped, with a device made of NumPy."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -116,3 +117,56 @@ def test_number_and_memory_are_bounded(monkeypatch):
         alive = sum(bool(version.graph) for version in graphs.versions.values())
         assert 100 * alive <= graphs.size <= 1000
         assert len(graphs.versions) <= policy.MAX_VERSIONS
+
+
+@pytest.fixture
+def torch_graphs():
+    """The same for tensors, with torch's own recorder, which sees no graph's launch."""
+    torch = pytest.importorskip("torch")
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    from arrayflows_torch.replay import record_dispatch
+
+    class TensorGraphs(HostGraphs):
+        record, empty_like = map(staticmethod, (record_dispatch, torch.empty_like))
+
+        def key(self, fixed, inputs):
+            layouts = [(x.shape, x.stride()) for x in (*fixed, *inputs)]
+            return *[x.data_ptr() for x in fixed], *layouts
+
+        def capture(self, work):
+            launch, outputs = super().capture(work)
+            return _disable_current_modes()(launch), outputs
+
+    return TensorGraphs()
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+@pytest.mark.parametrize("strides", [(1, 1), (0, 1), (7, 2), (1, 4)])
+def test_inputs_that_overlap_or_have_gaps(torch_graphs, strides, refuses):
+    """A graph's own inputs have other strides. (1, 1) is a sliding window."""
+    import torch
+
+    def transposed(fixed, x):
+        return (2 * x.mT,)
+
+    torch_graphs.refuses = refuses
+    for i in range(policy.PATIENCE + 3):
+        x = torch.arange(i, i + 30.0).as_strided((4, 3), strides)
+        (result,) = torch_graphs.run(transposed, (), (x,))
+        np.testing.assert_array_equal(result, 2 * x.numpy().T)
+    assert torch_graphs.launches == (0 if refuses else 3)
+
+
+def test_a_program_that_calls_another(torch_graphs):
+    """As a user's layer does, when it calls a public method of one of its parts."""
+    import torch
+
+    def outer(fixed, x):
+        return (torch_graphs.run(scale, fixed, (x + 1, None))[0] - 1,)
+
+    call = partial(torch_graphs.run, outer, (torch.tensor(2.0),))
+    for i in range(policy.PATIENCE + 3):
+        (result,) = call((torch.full((2, 3), float(i)),))
+        np.testing.assert_array_equal(result, np.full((2, 3), 2 * i + 1))
+    assert (torch_graphs.captures, torch_graphs.launches) == (1, 3)

@@ -56,6 +56,7 @@ class Graphs(ABC):
         self.versions: OrderedDict[Hashable, Version] = OrderedDict()
         self.enabled = os.environ.get("ARRAYFLOWS_CUDA_GRAPHS") != "0"
         self._turn = threading.RLock()
+        self._recording = False  # by the thread whose turn it is
 
     @abstractmethod
     def key(self, fixed: Sequence[Array], inputs: Sequence[Array]) -> Hashable:
@@ -101,18 +102,19 @@ class Graphs(ABC):
         self, program: Program, fixed: tuple[Array, ...], inputs: Sequence[Array | None]
     ) -> tuple[Array, ...]:
         """Call `program(fixed, *inputs)`, through a graph if that is worth having."""
-        given = [x for x in inputs if x is not None]
+        given = _given(inputs)
         if not self.enabled or self.is_capturing():
             return program(fixed, *inputs)
         key = program, tuple([x is None for x in inputs]), self.key(fixed, given)
         with self._turn:
-            version = self._version(key)
+            # A record cannot see a graph's launch, so a call within one runs plainly.
+            version = Version() if self._recording else self._version(key)
             if version.calls == PATIENCE + 1 and _is_small(given):
                 self._prepare(version, program, fixed, inputs)
             if graph := version.graph:
                 return self.in_order(lambda: self._launch(graph, given))
-        if version.replay:
-            return version.replay(*fixed, *inputs)
+            if replay := version.replay:
+                return self.in_order(lambda: replay(*fixed, *self._copies(inputs)))
         return program(fixed, *inputs)
 
     def _version(self, key: Hashable) -> Version:
@@ -126,9 +128,12 @@ class Graphs(ABC):
     def _launch(self, graph: Graph, inputs: Sequence[Array]) -> tuple[Array, ...]:
         self.copy(graph.inputs, inputs)
         graph.launch()
-        outputs = tuple([self.empty_like(x) for x in graph.outputs])
-        self.copy(outputs, graph.outputs)
-        return outputs
+        return self._copies(graph.outputs)
+
+    def _copies(self, arrays: Sequence[Array | None]) -> tuple[Array, ...]:
+        copies = tuple([x if x is None else self.empty_like(x) for x in arrays])
+        self.copy(_given(copies), _given(arrays))
+        return copies
 
     def _prepare(
         self,
@@ -138,12 +143,8 @@ class Graphs(ABC):
         inputs: Sequence[Array | None],
     ) -> None:
         """Capture only a record, as it reads no values and no arrays unknown to us."""
-        count = len(fixed)
         replay = version.replay = self.in_order(
-            lambda: self.record(
-                lambda *arrays: program(arrays[:count], *arrays[count:]),
-                (*fixed, *inputs),
-            )
+            lambda: self._record(program, fixed, inputs)
         )
         if replay is None:
             return
@@ -156,10 +157,27 @@ class Graphs(ABC):
                 del self.versions[key]
             self.renew_pool()
 
+    def _record(
+        self, program: Program, fixed: tuple[Array, ...], inputs: Sequence[Array | None]
+    ) -> Function | None:
+        """Record on copies: a record may assume strides, and a graph reads copies."""
+        count, self._recording = len(fixed), True
+        try:
+            return self.record(
+                lambda *arrays: program(arrays[:count], *arrays[count:]),
+                (*fixed, *self._copies(inputs)),
+            )
+        finally:
+            self._recording = False
+
     def _graph(self, replay: Function, inputs: Sequence[Array | None]) -> Graph:
         own = [x if x is None else self.empty_like(x) for x in inputs]
         launch, outputs = self.capture(lambda: replay(*own))
-        return Graph(launch, [x for x in own if x is not None], outputs)
+        return Graph(launch, _given(own), outputs)
+
+
+def _given(arrays: Sequence[Array | None]) -> list[Array]:
+    return [x for x in arrays if x is not None]
 
 
 def _is_small(inputs: Sequence[Array]) -> bool:
