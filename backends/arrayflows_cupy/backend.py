@@ -11,7 +11,7 @@ import numpy as np
 from arrayflows import ops
 from arrayflows.autodiff.backend import TapeBackend
 from arrayflows.autodiff.node import Node, record
-from arrayflows.backend import Array, Program, Random
+from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.rows import GPU_ENTRIES, chunk_rows, map_chunks
 from arrayflows.fusion.cuda.dense import fuse_dense
 from arrayflows.fusion.cuda.elementwise import Elementwise
@@ -60,10 +60,8 @@ class CupyBackend(TapeBackend):
 
     def devices(self) -> list[str]:
         """The current device comes first, as it is the default."""
-        current, count = (
-            cupy.cuda.runtime.getDevice(),
-            cupy.cuda.runtime.getDeviceCount(),
-        )
+        current = cupy.cuda.runtime.getDevice()
+        count = cupy.cuda.runtime.getDeviceCount()
         return [f"cuda:{i}" for i in sorted(range(count), key=current.__ne__)]
 
     def device_of(self, x: Array) -> str | None:
@@ -140,8 +138,7 @@ class CupyBackend(TapeBackend):
         operands = weight, columns, bias
         if dense := fuse_dense(_PRODUCT, self.xp.matmul, operands, activation):
             return record("fused", dense, operands)[0]
-        result = weight @ columns + bias[:, None]
-        return activation(result) if activation else result
+        return Backend.dense(self, weight, columns, bias, activation)
 
 
 def _device(name: str | None) -> Any:

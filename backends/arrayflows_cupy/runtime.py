@@ -58,9 +58,15 @@ class CupyGraphs(Graphs):
 
     def __init__(self, node: type[Node]) -> None:
         super().__init__()
-        self.node, self.pool = node, cupy.cuda.MemoryPool()
+        self.node, self.pool = node, cupy.cuda.MemoryPool(self._allocate)
+        self.blocks: list[Any] = []
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.finished = cupy.cuda.Event(disable_timing=True)
+
+    def _allocate(self, size: int) -> Any:
+        """Hold each block: a pool that runs short drops idle ones, which graphs use."""
+        self.blocks.append(block := cupy.cuda.Memory(size))
+        return cupy.cuda.MemoryPointer(block, 0)
 
     def key(self, fixed: Sequence[Array], inputs: Sequence[Array]) -> Hashable:
         return *map(_address, fixed), *map(_layout, (*fixed, *inputs))
@@ -85,12 +91,12 @@ class CupyGraphs(Graphs):
         return graph.launch, result
 
     def pool_bytes(self) -> int:
-        return self.pool.total_bytes()
+        return sum(block.size for block in self.blocks)
 
     def renew_pool(self) -> None:
         self.finished.synchronize()
         self.pool.free_all_blocks()
-        self.pool = cupy.cuda.MemoryPool()
+        self.pool, self.blocks = cupy.cuda.MemoryPool(self._allocate), []
 
     def empty_like(self, x: Array) -> Array:
         return cupy.empty_like(x)

@@ -18,7 +18,8 @@ MEMBERS = {
     "cuda.Device": "id __enter__",
     "cuda.Event": "record(0) synchronize()",
     "cuda.Graph": "launch()",
-    "cuda.MemoryPool": "malloc(0) total_bytes() free_all_blocks()",
+    "cuda.Memory": "size",
+    "cuda.MemoryPool": "malloc(0) free_all_blocks()",
     "cuda.Stream": "begin_capture() end_capture() is_capturing() wait_event(0) "
     "synchronize() __enter__",
     "RawKernel": "__call__",

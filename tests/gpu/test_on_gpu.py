@@ -213,6 +213,28 @@ def test_graphs_give_their_memory_back(name, graphs, monkeypatch):
     assert captured(graphs) == graphs.pool_bytes() == 0
 
 
+@pytest.mark.parametrize("name", ["cupy"])
+def test_a_pool_that_runs_short_keeps_what_graphs_use(name, graphs):
+    reference = new_flow()
+    flow = reference.to(name, device="cuda")
+    for _ in range(CALLS):
+        flow.log_prob(X)
+    size = graphs.pool_bytes()
+    graphs.pool.free_all_blocks()  # as CuPy does when an allocation fails
+    close(flow.log_prob(X), reference.log_prob(X))
+    assert graphs.pool_bytes() == size > 0
+
+
+@pytest.mark.parametrize("name", ["torch"])
+def test_graphs_serve_sliding_windows(name, graphs):
+    reference = new_flow()
+    flow = reference.to(name, device="cuda")
+    windows = gpu(name).asarray(X[:, 0], "cuda:0").unfold(0, 5, 1)
+    for _ in range(CALLS):
+        close(flow.log_prob(windows), reference.log_prob(host(windows)))
+    assert captured(graphs) == 1
+
+
 @pytest.mark.parametrize("name", EAGER)
 def test_programs_that_cannot_be_captured_still_run(name, graphs):
     backend = gpu(name)
