@@ -135,9 +135,10 @@ class TorchGraphs(Graphs):
         self.renew_pool()
 
     def key(self, fixed: Sequence[Array], inputs: Sequence[Array]) -> Hashable:
-        arrays = (*fixed, *inputs)
+        arrays, cudnn = (*fixed, *inputs), torch.backends.cudnn
         return (
             torch.backends.cuda.matmul.fp32_precision,
+            (cudnn.enabled, cudnn.deterministic, cudnn.conv.fp32_precision),  # type: ignore[attr-defined]
             torch.are_deterministic_algorithms_enabled(),
             *map(torch.Tensor.data_ptr, fixed),
             *map(torch.Tensor.stride, arrays),

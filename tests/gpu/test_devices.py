@@ -75,3 +75,15 @@ def test_torch_sees_every_way_to_turn_tf32_on():
             torch.set_float32_matmul_precision("highest")
             torch.backends.fp32_precision = matmul.fp32_precision = "none"
             torch.backends.mkldnn.matmul.fp32_precision = "none"
+
+
+@pytest.mark.parametrize("flag", ["enabled", "deterministic", "allow_tf32"])
+def test_a_torch_graph_is_not_reused_once_cudnn_is_set_otherwise(need, flag):
+    torch, _ = need("torch"), need("cuda.bindings.driver")
+    from arrayflows_torch.cuda import TorchGraphs
+
+    def key(value):
+        with torch.backends.cudnn.flags(**{flag: value}):
+            return TorchGraphs.key(None, (), ())
+
+    assert key(True) == key(True) != key(False)
