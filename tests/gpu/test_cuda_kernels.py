@@ -1,5 +1,6 @@
 """The CUDA C, compiled by NVRTC and run on the host, against NumPy and SciPy."""
 
+import tempfile
 from functools import cache, partial
 
 import numpy as np
@@ -87,6 +88,48 @@ def test_spline_values_and_gradients(through_kernels, direction, dtype):
 
     for actual, expected in zip(*through_kernels(values), strict=True):
         close(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("direction", ["forward_and_log_det", "inverse_and_log_det"])
+def test_affine_values_and_gradients(through_kernels, direction, dtype):
+    raw_scale = np.array([-50, -1, 0, 1e-6, 3, 1e30], dtype)  # tanh saturates
+    affine = af.BoundedAffine(normal(6, dtype=dtype), raw_scale, np.array(2, dtype))
+    x = normal(50, 6, dtype=dtype)
+
+    def values():
+        def loss(affine):
+            y, log_det = getattr(affine, direction)(x)
+            return (y * x).mean() + log_det.mean()
+
+        gradients = af.value_and_grad(loss)(affine)[1]
+        return *getattr(affine, direction)(x), *gradients.values()
+
+    for actual, expected in zip(*through_kernels(values), strict=True):
+        close(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_tanh_and_expm1_keep_their_relative_precision(through_kernels, dtype):
+    x = np.array([-np.inf, -30, -1e-20, 0, 1e-5, 0.5, 80, np.inf, np.nan], dtype)
+
+    def both(x):
+        return af.namespace(x).tanh(x), af.namespace(x).expm1(x)
+
+    results = through_kernels(lambda: NUMPY.elementwise(both, (x,), (False,), ()))
+    np.testing.assert_allclose(*results, rtol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_adam_first_moves_each_weight_by_the_rate(through_kernels, dtype):
+    weights, gradient = normal(2, 300, dtype=dtype)
+    zeros, count, rate = 0 * weights, np.array(1, dtype), np.array(0.5, dtype)
+    actual, _ = through_kernels(
+        lambda: NUMPY.adam(weights, gradient, zeros, zeros, count, rate)
+    )
+    close(actual[0], weights - rate * gradient / (abs(gradient) + 1e-8))
+    close(actual[1] * 10, gradient)
+    close(actual[2] * 1000, gradient**2)
 
 
 def test_any_layout_and_any_value(through_kernels):
@@ -265,6 +308,24 @@ def test_every_formula_of_a_step(emulator):
 )
 def test_unfit_programs_are_left_alone(one_launch, flow):
     assert one_launch(lambda flow: flow.log_prob(X), flow()) is None
+
+
+def test_offsets_beyond_32_bits(emulator):
+    with tempfile.TemporaryFile() as sparse:
+        x = np.memmap(sparse, np.float32, "w+", shape=(3, 2**30))[:, :3]
+    x[...] = dense = normal(3, 3) + 4 * np.eye(3, dtype=np.float32)
+
+    def double(x):
+        return (2 * x,)
+
+    fused = fuse(launcher(Elementwise, emulator), double, (x,), (False,), ())
+    program = rows.Compiled(lambda fixed, x: double(x), None)
+    for given, expected in ((x, dense), (x.T, dense.T)):
+        close(fused(given)[0], 2 * expected)
+        close(rows.in_one_launch(emulator, program, (), (given,))[0], 2 * expected)
+        close(product.Product(emulator)(given, given)[0], expected @ expected)
+        solved = kernels.substitute(emulator, given[None], given[None], True)
+        close(solved[0], linalg.solve_triangular(expected, expected, lower=True))
 
 
 def test_copying_many_arrays(emulator):

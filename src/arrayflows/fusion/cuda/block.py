@@ -21,6 +21,7 @@ from arrayflows.fusion.trace import scalars
 
 ROWS = 4
 SHARED_BYTES = 48 * 1024
+MAX_DEPTH = 512  # of a product, whose right factor the threads hold in registers
 # More would take the compiler many seconds.
 MAX_FUNCTIONS, MAX_TABLE_ENTRIES = 100, 2**16
 
@@ -73,47 +74,43 @@ class Writer:
 
     def source(self) -> str:
         """The whole kernel."""
-        lines, word = [], 1 + self.fixed
+        lines, word = ["  const word first = word(blockIdx.x) * ROWS;"], 1 + self.fixed
         for number in self.staged:
-            size, at = (
-                self.plan.sizes[number],
-                [f"words.at[{word + i}]" for i in range(3)],
-            )
-            width, word = max(size // ROWS, 1), word + 3
-            # A block that reaches past the end repeats the last row.
-            row = f"min(first + i / {width}, words.at[0] - 1)"
-            value = f"((const real*){at[0]})[{row} * {at[1]} + i % {width} * {at[2]}]"
-            lines.append(
-                f"{_LOOP.format(size)} memory[{self.offsets[number]} + i] = {value};"
-            )
+            lines.append(self._load(number, word))
+            word += 3
         lines += ["__syncthreads();", *map(self._call, self.plan.steps)]
         for places in self.outputs:
-            width = places.size // ROWS
-            value = self._read(places, _unravel(places.shape))
-            target = self._argument(
-                "real*", f"(real*)words.at[{word}] + first * {width}"
-            )
-            limit = self._argument("word", f"(words.at[0] - first) * {width}")
-            body = (
-                f"{_LOOP.format(places.size)} if (i < {limit}) {target}[i] = {value};"
-            )
-            lines.append(self._function(body))
+            lines.append(self._store(places, word))
             word += 1
 
         size = max(self.offsets[n] + self.plan.sizes[n] for n in self.offsets)
+        shared = size * np.dtype(self.plan.dtype).itemsize
         functions = sum("__noinline__" in text for text in self.names)
-        if (
-            size * np.dtype(self.plan.dtype).itemsize > SHARED_BYTES
-            or functions > MAX_FUNCTIONS
-        ):
+        if shared > SHARED_BYTES or functions > MAX_FUNCTIONS:
             raise Untraceable("The program is too large for one block.")
         helpers = [
             f"#define ROWS {ROWS}",
             f"__shared__ __align__(16) real memory[{max(size, 1)}];",
         ]
         helpers += [text.replace("@", name) for text, name in self.names.items()]
-        body = "\n  ".join(["  const word first = word(blockIdx.x) * ROWS;", *lines])
+        body = "\n  ".join(lines)
         return kernel_source(self.plan.dtype, word, "\n".join(helpers), body)
+
+    def _load(self, number: int, word: int) -> str:
+        """Copy an input's rows in. A block that passes the end repeats the last."""
+        size, offset = self.plan.sizes[number], self.offsets[number]
+        width, at = max(size // ROWS, 1), [f"words.at[{word + i}]" for i in range(3)]
+        row = f"min(first + i / {width}, words.at[0] - 1)"
+        value = f"((const real*){at[0]})[{row} * {at[1]} + i % {width} * {at[2]}]"
+        return f"{_LOOP.format(size)} memory[{offset} + i] = {value};"
+
+    def _store(self, places: Places, word: int) -> str:
+        """Copy an output's rows out, as far as the end."""
+        width, loop = places.size // ROWS, _LOOP.format(places.size)
+        value = self._read(places, _unravel(places.shape))
+        target = self._argument("real*", f"(real*)words.at[{word}] + first * {width}")
+        limit = self._argument("word", f"(words.at[0] - first) * {width}")
+        return self._function(f"{loop} if (i < {limit}) {target}[i] = {value};")
 
     def _call(self, step: Step) -> str:
         results = [
@@ -161,12 +158,8 @@ class Writer:
 
     def _matmul(self, step: Step, result: str) -> str:
         a, b = step.operands
-        if (
-            np.ndim(a) != 2
-            or np.ndim(b) != 2
-            or ROWS not in step.shape
-            or a.shape[1] > 512
-        ):
+        matrices = np.ndim(a) == np.ndim(b) == 2
+        if not (matrices and ROWS in step.shape and a.shape[1] <= MAX_DEPTH):
             raise Untraceable("A product must be of a matrix and the block's rows.")
         place = f"i * {ROWS} + j"
         if b.shape[1] != ROWS:
