@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
-from arrayflows.backend import Array, Backend, Program, Random, is_array
+from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
-from arrayflows.tree import Module, Structure, flatten, walk
-from arrayflows_jax import kernels
+from arrayflows_jax import kernels, pytrees
 from arrayflows_jax.convolution import convolve
 from arrayflows_jax.random import JaxRandom
 from arrayflows_jax.rows import adopt, join_rows, map_rows
@@ -37,14 +36,6 @@ def devices() -> dict[str, Any]:
 def _device_name(sharding: Any) -> str | None:
     used = sharding.device_set
     return next((name for name, device in devices().items() if used == {device}), None)
-
-
-def _keyed(module: Module) -> tuple[Iterable[Any], Structure]:
-    """A module's leaves, which need not be arrays, under their dotted paths."""
-    leaves, structure = flatten(module)
-    nodes = walk(structure.build(np.arange(len(leaves))))
-    keys = [jax.tree_util.GetAttrKey(path) for path, x in nodes if is_array(x)]
-    return list(zip(keys, leaves, strict=True)), structure
 
 
 class JaxBackend(Backend):
@@ -163,7 +154,7 @@ class JaxBackend(Backend):
         )
 
     def register_module(self, cls: type) -> None:
-        jax.tree_util.register_pytree_with_keys(cls, _keyed, Structure.build, flatten)
+        pytrees.register(cls)
 
     def ndtr(self, x: Array) -> Array:
         return jax.scipy.special.ndtr(x)

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import wraps
+from functools import cached_property, wraps
+from itertools import count
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -270,11 +271,15 @@ def _skeleton(node: Any, leaves: list[Array]) -> Any:
     return type(node), tuple(contents), parts
 
 
+def _is_foreign(static: Any) -> bool:
+    return not isinstance(static, (*PLAIN, tuple))
+
+
 def _is_opaque(skeleton: Any) -> bool:
     if skeleton is None:
         return False
     if len(skeleton) == 2:
-        return not isinstance(skeleton[1], (*PLAIN, tuple))
+        return _is_foreign(skeleton[1])
     return any(_is_opaque(part) for part in skeleton[2])
 
 
@@ -324,6 +329,23 @@ class Structure:
         module = _build(self.skeleton, iter(leaves))
         module._derived["flatten"] = Flat(leaves, self)
         return module
+
+    def numbered(self) -> Any:
+        """Make a module to walk, in which each array is its index among the leaves."""
+        return _build(self.skeleton, map(np.int64, count()))
+
+    @cached_property
+    def foreign(self) -> dict[str, Any]:
+        """The functions and objects that make it opaque, by their dotted paths."""
+        return {
+            path: x
+            for path, x in walk(self.numbered())
+            if not is_array(x) and children(x) is None and _is_foreign(x)
+        }
+
+    def replace(self, values: Mapping[str, Any]) -> "Structure":
+        """Return the structure that has other static values at some dotted paths."""
+        return flatten(substitute(self.numbered(), values.get)).structure
 
 
 class Flat(NamedTuple):

@@ -1,11 +1,14 @@
 """A flow as a pytree, in a user's own optax loop and under jax.export."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from hosted import affine_flow, rows
+from jax.tree_util import Partial
 
 import arrayflows as af
 from arrayflows.interop.jax import export, trainable
@@ -54,14 +57,84 @@ def test_the_mask_takes_whatever_stands_for_an_array():
     assert jax.tree.leaves(trainable(weights)) == [True, True]
 
 
-def test_the_mask_refuses_weights_that_no_optimiser_would_reach():
-    def coupling(network):
-        return af.Coupling([1, 0], af.Conditioner(network, af.Shift(), changed=1))
+def shifted_by(network):
+    coupling = af.Coupling([1, 0], af.Conditioner(network, af.Shift(), changed=1))
+    return coupling(af.Normal(af.Const(np.zeros(2)), (2,))).to("jax")
 
-    network = jax.tree_util.Partial(jnp.multiply, jnp.ones(1))
-    with pytest.raises(TypeError, match=r"'conditioner\.network' holds a Partial"):
-        trainable(coupling(network))
-    assert jax.tree.leaves(trainable(coupling(lambda x: network(x)))) == []
+
+def wave(slope, function, kept):
+    return function(slope * kept)
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class Wave:
+    slope: jax.Array
+
+    def predict(self, kept):
+        return jnp.sin(self.slope * kept)
+
+    __call__ = predict
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        lambda slope: Partial(wave, slope, jnp.sin),
+        Wave,
+        lambda slope: Wave(slope).predict,
+    ],
+    ids=["partial", "dataclass", "method"],
+)
+def test_gradients_reach_a_pytree_inside_a_flow_and_it_compiles_once(network):
+    (a, b), traces = np.float32([0.7, -0.4]), []
+
+    @jax.jit
+    @jax.grad
+    def gradient(flow):
+        traces.append(None)
+        return flow.log_prob(jnp.array([a, b]))
+
+    for slope in np.float32([0.5, 2]):
+        *_, found = jax.tree.leaves(gradient(shifted_by(network(jnp.array(slope)))))
+        expected = (b - np.sin(slope * a)) * np.cos(slope * a) * a
+        assert found == pytest.approx(expected, rel=1e-5)
+    assert len(traces) == 1
+
+
+def test_what_is_not_an_array_stays_static_and_is_never_stale():
+    shift = jax.jit(lambda flow: flow.bijection.forward(jnp.array([1.0, 0.0]))[1])
+    for function in (jnp.sin, jnp.cos):
+        flow = shifted_by(Partial(wave, jnp.array(2.0), function))
+        assert shift(flow) == pytest.approx(function(2.0))
+
+
+def test_an_ensemble_of_native_networks_maps_and_scans():
+    slopes, x = jnp.array([0.5, 2.0]), jnp.array([1.0, 0.0])
+    flows = jax.vmap(lambda slope: shifted_by(Partial(wave, slope, jnp.sin)))(slopes)
+    shift = lambda flow: flow.bijection.forward(x)[1]  # noqa: E731
+    np.testing.assert_allclose(jax.vmap(shift)(flows), np.sin(slopes), rtol=1e-6)
+    np.testing.assert_allclose(jax.lax.map(shift, flows), np.sin(slopes), rtol=1e-6)
+
+
+def test_the_mask_covers_a_native_network_and_the_modules_in_it():
+    inner = af.Affine(0.0, af.Const(2.0)).to("jax")
+    flow = shifted_by(Partial(wave, jnp.ones(1), inner, jnp.arange(2), "static"))
+    for model in (flow, jax.eval_shape(lambda: flow)):
+        mask = trainable(model)
+        assert jax.tree.structure(mask) == jax.tree.structure(flow)
+        assert jax.tree.leaves(mask) == [False, True, True, True, False, False]
+
+
+def test_a_function_keeps_a_network_fixed():
+    network = Partial(jnp.multiply, jnp.ones(1))
+    assert len(jax.tree.leaves(shifted_by(lambda kept: network(kept)))) == 2
+
+
+def test_fit_refuses_weights_that_it_would_leave_untrained():
+    flow = shifted_by(Partial(wave, jnp.ones(1), jnp.sin))
+    with pytest.raises(TypeError, match=r"conditioner\.network' uses a Partial"):
+        af.fit(flow, rows(20, 2), progress=False)
 
 
 def test_an_exported_flow_takes_any_number_of_rows():

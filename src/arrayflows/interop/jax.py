@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.export
 import jax.numpy as jnp
-import numpy as np
 
 from arrayflows.backend import get_backend, is_array
 from arrayflows.interop.common import example_inputs, main_call, moved
@@ -22,8 +21,8 @@ def trainable(tree: Any) -> Any:
 
     Fixed arrays get zero gradients, but weight decay would still move them. This
     function serves as optax's `mask`, and its result as Equinox's `filter_spec`.
-    Outside flows, floating and complex arrays are trainable. A native network inside a
-    flow is a TypeError, as no optimiser would reach it.
+    All other floating and complex arrays are trainable, those of a native network
+    inside a flow too.
 
     >>> import optax
     >>> optimiser = optax.adamw(1e-3, mask=af.interop.jax.trainable)
@@ -37,31 +36,20 @@ def _mask(node: Any) -> Any:
     if not isinstance(node, Module):
         return _is_inexact(node)
     # JAX puts anything in the place of an array: its shape, None, or a whole subtree.
-    leaves, structure = flatten(node)
-    numbered = structure.build(np.arange(len(leaves)))
-    _refuse_networks(numbered)
-    free = {int(x) for _, x in walk(numbered, skip=Const) if is_array(x)}
-    return structure.build(
-        jax.tree.map(_is_inexact if index in free else lambda _: False, leaf)
-        for index, leaf in enumerate(leaves)
-    )
+    children, treedef = jax.tree.flatten(node, lambda child: child is not node)
+    leaves, structure = flatten(node)  # the first children; native networks follow
+    free = {int(x) for _, x in walk(structure.numbered(), skip=Const) if is_array(x)}
+    fixed = set(range(len(leaves))) - free
+    masks = [
+        jax.tree.map(lambda _: False, child) if index in fixed else trainable(child)
+        for index, child in enumerate(children)
+    ]
+    return jax.tree.unflatten(treedef, masks)
 
 
 def _is_inexact(x: Any) -> bool:
     shaped = is_array(x) or isinstance(x, jax.ShapeDtypeStruct)
     return shaped and jnp.issubdtype(x.dtype, jnp.inexact)
-
-
-def _refuse_networks(flow: Module) -> None:
-    for path, node in walk(flow):
-        foreign = callable(node) and not isinstance(node, Module)
-        if foreign and any(map(_is_inexact, jax.tree.leaves(node))):
-            raise TypeError(
-                f"The field {path!r} holds a {type(node).__name__}, whose weights are "
-                "not leaves of the flow, so they would stay untrained. Keep it beside "
-                "the flow and build the flow inside the loss, or use "
-                "interop.nnx.as_module. To keep it fixed, wrap it in a function."
-            )
 
 
 def export(

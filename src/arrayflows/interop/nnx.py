@@ -3,10 +3,12 @@
 from inspect import ismethod
 from typing import Any
 
+import jax
 from flax import nnx
 
 from arrayflows.backend import is_array
 from arrayflows.interop.common import main_call, moved
+from arrayflows.interop.jax import trainable
 from arrayflows.params import parameters
 from arrayflows.tree import Module, flatten, map_arrays, substitute, walk
 
@@ -27,6 +29,27 @@ class _Method(nnx.Module):  # type: ignore[misc]
         return self.function(self.owner, *args)
 
 
+def _is_nnx(x: Any) -> bool:
+    return isinstance(x, nnx.Module | nnx.Variable)
+
+
+def _networks(flow: Module) -> dict[str, Any]:
+    """Whatever holds NNX state inside a flow, by its dotted path."""
+    networks = {}
+    for path, x in flatten(flow).structure.foreign.items():
+        owner = x.__self__ if ismethod(x) else x
+        bare = jax.tree.map(lambda y: None if _is_nnx(y) else y, owner, is_leaf=_is_nnx)
+        if any(jax.tree.leaves(trainable(bare))):
+            raise TypeError(
+                f"The field {path!r} uses a {type(owner).__name__}, whose weights are "
+                "not nnx.Param, so NNX would leave them untrained. Use an nnx.Module, "
+                "or train the flow itself with jax.grad."
+            )
+        if any(map(_is_nnx, jax.tree.leaves(owner, _is_nnx))):
+            networks[path] = x if owner is x else _Method(x)
+    return networks
+
+
 class FlowModule(nnx.Module):  # type: ignore[misc]
     """Holds a flow's trainable arrays as `nnx.Param`, and the others as `Fixed`.
 
@@ -36,16 +59,12 @@ class FlowModule(nnx.Module):  # type: ignore[misc]
 
     def __init__(self, flow: Module) -> None:
         flow = moved(flow, Module, "flow", "jax")
-        networks = {
-            path: x if isinstance(x, nnx.Module) else _Method(x)
-            for path, x in walk(flow)
-            if isinstance(x.__self__ if ismethod(x) else x, nnx.Module)
-        }
+        networks = _networks(flow)
         flow = substitute(flow, lambda path, x: Module() if path in networks else x)
-        trainable = parameters(flow)
+        free = parameters(flow)
         # Copies, since a training step may donate its arrays.
         arrays = {
-            path: (nnx.Param if path in trainable else Fixed)(x.copy())
+            path: (nnx.Param if path in free else Fixed)(x.copy())
             for path, x in walk(flow)
             if is_array(x)
         }

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from arrayflows.backend import is_array
+from arrayflows.backend.transfer import is_floating
 from arrayflows.bijections.base import Bijection
 from arrayflows.params import parameters
-from arrayflows.tree import Module, flatten, walk
+from arrayflows.tree import Module, flatten
 
 # How many functions and objects deep to look.
 DEPTH = 4
@@ -15,16 +16,26 @@ DEPTH = 4
 
 def refuse_outside_weights(flow: Module) -> None:
     """Raise TypeError if a flow holds a native network, or a function that uses one."""
-    if not flatten(flow).structure.opaque:
-        return
-    for path, node in walk(flow):
-        foreign = callable(node) and not isinstance(node, Module)
-        if foreign and (network := _network_in(node, DEPTH)) is not None:
+    for path, node in flatten(flow).structure.foreign.items():
+        network = node if _binds_weights(node) else _network_in(node, DEPTH)
+        if callable(node) and network is not None:
             raise TypeError(
                 f"The field {path!r} uses a {type(network).__name__}, whose weights "
                 "are not parameters of the flow, so fit would leave them untrained. "
                 "Train it in your own loop, or use af.Conditioner with an af.MLP."
             )
+
+
+def _binds_weights(thing: Any) -> bool:
+    """Whether it is JAX's `Partial` of floating arrays, which `jax.grad` reaches."""
+    return isinstance(thing, partial) and "jax" in _packages(thing) and _floats(thing)
+
+
+def _floats(thing: Any, depth: int = 2 * DEPTH) -> bool:
+    if is_array(thing):
+        return is_floating(thing)
+    parts = _parts(thing) if depth and not inspect.isfunction(thing) else ()
+    return any(_floats(part, depth - 1) for part in parts)
 
 
 def _network_in(thing: Any, depth: int) -> Any:
@@ -45,8 +56,11 @@ def _is_trainable_network(thing: Any) -> bool:
         return bool(getattr(thing, "requires_grad", False))
     if callable(getattr(type(thing), "named_parameters", None)):
         return any(weight.requires_grad for weight in thing.parameters())
-    packages = {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
-    return bool(packages & {"flax", "equinox"})
+    return bool(_packages(thing) & {"flax", "equinox"})
+
+
+def _packages(thing: Any) -> set[str]:
+    return {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
 
 
 def _parts(thing: Any) -> list[Any]:
