@@ -156,6 +156,9 @@ class JaxBackend(Backend):
     def register_module(self, cls: type) -> None:
         pytrees.register(cls)
 
+    def leaves_of(self, thing: Any) -> list[Any]:
+        return jax.tree.leaves(thing)
+
     def ndtr(self, x: Array) -> Array:
         return jax.scipy.special.ndtr(x)
 

@@ -131,9 +131,13 @@ def test_a_function_keeps_a_network_fixed():
     assert len(jax.tree.leaves(shifted_by(lambda kept: network(kept)))) == 2
 
 
-def test_fit_refuses_weights_that_it_would_leave_untrained():
-    flow = shifted_by(Partial(wave, jnp.ones(1), jnp.sin))
-    with pytest.raises(TypeError, match=r"conditioner\.network' uses a Partial"):
+@pytest.mark.parametrize(
+    "network",
+    [Partial(wave, jnp.ones(1), jnp.sin), Wave(jnp.ones(1)), Wave(jnp.ones(1)).predict],
+)
+def test_fit_refuses_weights_that_it_would_leave_untrained(network):
+    flow = shifted_by(network)
+    with pytest.raises(TypeError, match=r"conditioner\.network' uses a (Partial|Wave)"):
         af.fit(flow, rows(20, 2), progress=False)
 
 

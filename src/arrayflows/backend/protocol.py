@@ -267,6 +267,10 @@ class Backend(ABC):
     def register_module(self, cls: type) -> None:  # noqa: B027
         """Learn of a Module class, for frameworks that walk trees themselves."""
 
+    def leaves_of(self, thing: Any) -> list[Any]:
+        """What such a framework finds inside an object that is not a Module."""
+        return []
+
     # Operations
 
     def ndtr(self, x: Array) -> Array:

@@ -8,6 +8,7 @@ from arrayflows.backend import is_array
 from arrayflows.backend.transfer import is_floating
 from arrayflows.bijections.base import Bijection
 from arrayflows.params import parameters
+from arrayflows.placement import home_of
 from arrayflows.tree import Module, flatten
 
 # How many functions and objects deep to look.
@@ -17,25 +18,16 @@ DEPTH = 4
 def refuse_outside_weights(flow: Module) -> None:
     """Raise TypeError if a flow holds a native network, or a function that uses one."""
     for path, node in flatten(flow).structure.foreign.items():
-        network = node if _binds_weights(node) else _network_in(node, DEPTH)
+        owner = node.__self__ if inspect.ismethod(node) else node
+        leaves = home_of(flow).backend.leaves_of(owner)
+        weighted = any(is_array(x) and is_floating(x) for x in leaves)
+        network = owner if weighted else _network_in(node, DEPTH)
         if callable(node) and network is not None:
             raise TypeError(
                 f"The field {path!r} uses a {type(network).__name__}, whose weights "
                 "are not parameters of the flow, so fit would leave them untrained. "
                 "Train it in your own loop, or use af.Conditioner with an af.MLP."
             )
-
-
-def _binds_weights(thing: Any) -> bool:
-    """Whether it is JAX's `Partial` of floating arrays, which `jax.grad` reaches."""
-    return isinstance(thing, partial) and "jax" in _packages(thing) and _floats(thing)
-
-
-def _floats(thing: Any, depth: int = 2 * DEPTH) -> bool:
-    if is_array(thing):
-        return is_floating(thing)
-    parts = _parts(thing) if depth and not inspect.isfunction(thing) else ()
-    return any(_floats(part, depth - 1) for part in parts)
 
 
 def _network_in(thing: Any, depth: int) -> Any:
@@ -56,11 +48,8 @@ def _is_trainable_network(thing: Any) -> bool:
         return bool(getattr(thing, "requires_grad", False))
     if callable(getattr(type(thing), "named_parameters", None)):
         return any(weight.requires_grad for weight in thing.parameters())
-    return bool(_packages(thing) & {"flax", "equinox"})
-
-
-def _packages(thing: Any) -> set[str]:
-    return {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
+    packages = {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
+    return bool(packages & {"flax", "equinox"})
 
 
 def _parts(thing: Any) -> list[Any]:
