@@ -1,6 +1,7 @@
 """torch as a backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
@@ -77,8 +78,12 @@ class TorchBackend(Backend):
         gpus = sorted(range(torch.cuda.device_count()), key=current.__ne__)
         return ["cpu", *(f"cuda:{i}" for i in gpus), "meta"]
 
-    def current(self, device: str | None) -> Any:
-        return torch.cuda.device(device if device and "cuda" in device else -1)
+    @contextmanager
+    def current(self, device: str | None) -> Iterator[None]:
+        """A fit on a GPU makes its batches here, and must differentiate with them."""
+        gpu = device if device and "cuda" in device else -1
+        with torch.cuda.device(gpu), torch.inference_mode(False):
+            yield
 
     def device_of(self, x: Array) -> str | None:
         return str(x.device)
