@@ -138,7 +138,7 @@ def test_torch_fits_in_inference_mode_as_it_does_on_a_gpu(monkeypatch):
     flow, x = af.RealNVP(2, layers=1, hidden=(4,), backend="torch"), torch.randn(200, 2)
     expected = af.fit(flow, x, epochs=4, progress=False)[1].train
     with torch.inference_mode():
-        close(af.fit(flow, x, epochs=4, progress=False)[1].train, expected)
+        assert af.fit(flow, x, epochs=4, progress=False)[1].train == expected
 
 
 def test_torch_inference_mode_does_not_spoil_training():
