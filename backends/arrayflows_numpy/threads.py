@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from importlib.util import find_spec
@@ -54,22 +54,18 @@ def share(task: Callable[[int], object], items: range, threads: int) -> None:
 
 
 @cache
-def _libraries() -> list[Any]:
-    """The BLAS libraries that are loaded, if they can be controlled."""
+def _libraries() -> Any:
+    """The BLAS libraries that are loaded, or None if they cannot be controlled."""
     if find_spec("threadpoolctl") is None:
-        return []
+        return None
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _limits() -> list[int]:
-    return [library.get_num_threads() or 1 for library in _libraries()]
-
-
-def _set_limits(limits: Iterable[int]) -> None:
-    for library, limit in zip(_libraries(), limits, strict=False):
-        library.set_num_threads(limit)
+    libraries = _libraries().lib_controllers if _libraries() else []
+    return [library.get_num_threads() or 1 for library in libraries]
 
 
 class _Blas:
@@ -84,7 +80,7 @@ class _Blas:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holds: dict[object, list[int]] = {}  # the limits that each puts back
+        self._holds: dict[ExitStack, int] = {}  # what puts each limit back
 
     def threads(self) -> int:
         """The limit that the user has set."""
@@ -92,28 +88,31 @@ class _Blas:
             return self._highest(_limits())
 
     def _highest(self, limits: list[int]) -> int:
-        return max([min(x, default=1) for x in (limits, *self._holds.values())])
+        return max([min(limits, default=1), *self._holds.values()])
 
     @contextmanager
     def held(self) -> Iterator[int]:
         """Hold it to one thread, and yield the limit that the user has set."""
-        hold = object()
+        undo = ExitStack()
         try:
             with self._lock:
                 threads = self._highest(limits := _limits())
                 if max(limits, default=1) > 1:
-                    self._holds[hold] = limits
-                    _set_limits([1] * len(limits))
+                    # After a bare `set_num_threads`, threadpoolctl would ignore every
+                    # other thread for good.
+                    undo.enter_context(_libraries().limit(limits=1))
+                    self._holds[undo] = min(limits)
             yield threads
         finally:
             with self._lock:
-                _set_limits(self._holds.pop(hold, ()))
+                self._holds.pop(undo, None)
+                undo.close()
 
     def forget_holders(self) -> None:
         """For a forked child, which has none of its parent's threads."""
         self._lock = threading.Lock()
         while self._holds:
-            _set_limits(self._holds.popitem()[1])
+            self._holds.popitem()[0].close()
 
 
 BLAS = _Blas()

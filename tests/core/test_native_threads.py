@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -14,22 +15,25 @@ from arrayflows_numpy.threads import BLAS, share
 
 
 class Library:
-    """A BLAS of four threads. `scope` holds the limit."""
+    """A BLAS of four threads, and its controller. `scope` holds the limit."""
 
     def __init__(self, scope):
-        self.scope = scope
+        self.scope, self.lib_controllers = scope, [self]
 
     def get_num_threads(self):
         return getattr(self.scope, "limit", 4)
 
-    def set_num_threads(self, limit):
-        self.scope.limit = limit
+    @contextmanager
+    def limit(self, limits):
+        before, self.scope.limit = self.get_num_threads(), limits
+        yield
+        self.scope.limit = before
 
 
 @pytest.fixture(params=[SimpleNamespace, threading.local], ids=["process", "thread"])
 def library(request, monkeypatch):
     library = Library(request.param())
-    monkeypatch.setattr(threads, "_libraries", lambda: [library])
+    monkeypatch.setattr(threads, "_libraries", lambda: library)
     return library
 
 
@@ -74,13 +78,13 @@ def test_the_real_limit_comes_back_and_any_thread_may_still_set_it():
         pytest.skip("This BLAS cannot be controlled.")
 
     def read():
-        return {library.num_threads for library in blas}
+        return {library.num_threads for library in blas.lib_controllers}
 
     def limited():
         with threadpoolctl.threadpool_limits(3, "blas"):
             return read()
 
-    with threadpoolctl.threadpool_limits(2, "blas"):
+    with blas.limit(limits=2):
         assert overlap(read)[1] == {2}
     with BLAS.held():
         pass
@@ -91,6 +95,24 @@ def test_the_real_limit_comes_back_and_any_thread_may_still_set_it():
 def output_of(script):
     command = [sys.executable, "-W", "ignore", "-c", script]
     return subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+
+
+def test_a_hold_leaves_other_threads_in_control_of_the_real_limit():
+    pytest.importorskip("threadpoolctl")
+    if not threads._libraries():
+        pytest.skip("This BLAS cannot be controlled.")
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_limits
+from arrayflows_numpy.threads import BLAS
+pool = ThreadPoolExecutor(1)
+with ThreadPoolExecutor(1) as brief:  # whatever the environment's limit is
+    brief.submit(threadpool_limits, 2, "blas").result()
+pool.submit(BLAS.held()(int)).result()
+with threadpool_limits(3, "blas"):
+    print(BLAS.threads())
+"""
+    assert output_of(script).strip() == "3"
 
 
 def test_a_thread_may_work_on_after_the_main_one_ends():
