@@ -58,7 +58,7 @@ class HostCall:
         with self.host.alone(self.work):
             results = program(views[: self.count], *views[self.count :], *rest)
         # A rule may hand on a read-only view, or one array twice.
-        return self.backend.adopt([np.array(x) for x in results])
+        return self.backend.adopt([np.array(x, order="C") for x in results])
 
 
 @lru_cache(maxsize=256)

@@ -119,3 +119,10 @@ def test_neither_warmth_nor_other_calls_change_a_bit(monkeypatch):
     flow.log_prob(x)
     for warm, expected in zip(results(), cold, strict=True):
         np.testing.assert_array_equal(warm, expected)
+
+
+def test_torch_can_view_the_result_of_a_call_under_autograd():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(8000, 8, requires_grad=True)
+    y = af.Affine(torch.ones(8), torch.ones(8)).forward(x)
+    assert y.view(-1).tolist() == [2.0] * x.numel()
