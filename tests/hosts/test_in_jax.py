@@ -141,6 +141,23 @@ def test_fit_refuses_weights_that_it_would_leave_untrained(network):
         af.fit(flow, rows(20, 2), progress=False)
 
 
+def test_fit_refuses_a_pytree_of_weights_that_cannot_be_called():
+    @jax.tree_util.register_dataclass
+    @dataclass(frozen=True, eq=False)
+    class Weights:
+        shift: jax.Array
+
+    class Moved(af.Bijection):
+        weights: Weights
+
+        def pull(self, y, context):
+            return y - self.weights.shift, jnp.zeros_like(y)
+
+    flow = af.Transformed(af.Normal(jnp.zeros(2), 1.0), Moved(Weights(jnp.ones(2))))
+    with pytest.raises(TypeError, match=r"weights' uses a Weights"):
+        af.fit(flow, rows(20, 2), progress=False)
+
+
 def test_an_exported_flow_takes_any_number_of_rows():
     flow = affine_flow(2)
     exported = export(flow, rows(1, 3), rows(1, 2))

@@ -22,7 +22,7 @@ def refuse_outside_weights(flow: Module) -> None:
         leaves = home_of(flow).backend.leaves_of(owner)
         weighted = any(is_array(x) and is_floating(x) for x in leaves)
         network = owner if weighted else _network_in(node, DEPTH)
-        if callable(node) and network is not None:
+        if network is not None and (weighted or callable(node)):
             raise TypeError(
                 f"The field {path!r} uses a {type(network).__name__}, whose weights "
                 "are not parameters of the flow, so fit would leave them untrained. "
