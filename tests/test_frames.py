@@ -50,6 +50,12 @@ def test_a_row_is_matched_whatever_its_labels_and_form(pd):
         assert shift.inverse(row).tolist() == [3, 1]
 
 
+def test_a_row_whose_labels_were_changed_is_not_read_by_position(pd):
+    row = next(pd.DataFrame({"b": [1.0], "a x": [2.0]}).itertuples(index=False))
+    with pytest.raises(ValueError, match=r"lacks the columns \['a x'\]"):
+        read_table(row, "x", ("a x", "b"))
+
+
 def test_polars_columns_of_several_numbers_do_not_broadcast():
     pl = pytest.importorskip("polars")
     for cells in ([{"u": 1, "v": 2}] * 2, np.ones((2, 2))):

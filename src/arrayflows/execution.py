@@ -11,7 +11,7 @@ from arrayflows.backend.rows import HOST_ENTRIES, row_work
 from arrayflows.context import spread
 from arrayflows.portable import host_views, stand_in_for
 from arrayflows.pullback import MOST_WORK, HostCall
-from arrayflows.shortcut import whole
+from arrayflows.shortcut import as_whole, whole
 from arrayflows.tree import Module, Structure, flatten, remembered, walk
 
 Function = Callable[..., tuple[Array, ...]]
@@ -144,7 +144,7 @@ def _compiled(
                 on_entries, operands, [False] * len(operands), (len(arrays),)
             )
         context = _across_rows(context, arrays[0].shape[:1])
-        return function(structure.build(leaves), *arrays, context, *options)
+        return as_whole(function, structure.build(leaves), *arrays, context, *options)
 
     def on_entries(*arguments: Any) -> tuple[Array, ...]:
         *operands, count = arguments

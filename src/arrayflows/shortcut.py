@@ -28,12 +28,21 @@ def call(
 ) -> tuple[Array, ...]:
     """Evaluate `method(module, x, context, *options)`, as one program if small."""
     inputs = [x] if context is None else [x, context]
-    if is_compiling() or not _is_small(module, inputs):
+    if is_compiling() or whole.get() or not _is_small(module, inputs):
         return method(module, x, context, *options)
     backend, structure = backend_of(x), flatten(module).structure
     program = _compiled(backend.stand_in(), method, structure, options)
     context = None if context is None else backend.to_numpy(context)
     return backend.adopt(program(host_views(module), backend.to_numpy(x), context))
+
+
+def as_whole(method: Method, *args: Any) -> tuple[Array, ...]:
+    """Evaluate the body of a program. Public calls inside it run as written."""
+    token = whole.set(True)
+    try:
+        return method(*args)
+    finally:
+        whole.reset(token)
 
 
 def _is_small(module: Module, inputs: list[Any]) -> bool:
@@ -67,10 +76,6 @@ def _compiled(
     backend: Backend, method: Method, structure: Structure, options: tuple[Any, ...]
 ) -> Program:
     def program(leaves: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
-        token = whole.set(True)
-        try:
-            return method(structure.build(leaves), *inputs, *options)
-        finally:
-            whole.reset(token)
+        return as_whole(method, structure.build(leaves), *inputs, *options)
 
     return backend.compile(program)

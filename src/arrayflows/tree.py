@@ -162,9 +162,11 @@ class Module:
         object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        flat = self._derived.get("flatten")
-        if flat and not all(map(is_array, flat.leaves)):  # as in a mask made by JAX
-            return Structure.build, (flat.structure, flat.leaves)
+        # A mask made by JAX has leaves that are not arrays, and would seem static.
+        known = self._derived
+        leaves, layout = known.get("pytree") or known.get("flatten") or ((), None)
+        if not all(map(is_array, leaves)):
+            return type(layout).build, (layout, leaves)
         return _restore, (type(self), self._contents)
 
     def __repr__(self) -> str:

@@ -126,3 +126,16 @@ def test_torch_can_view_the_result_of_a_call_under_autograd():
     x = torch.ones(8000, 8, requires_grad=True)
     y = af.Affine(torch.ones(8), torch.ones(8)).forward(x)
     assert y.view(-1).tolist() == [2.0] * x.numel()
+
+
+def test_a_public_call_inside_a_layer_changes_no_bit_as_it_warms():
+    class Around(af.Bijection):
+        inner: af.Bijection
+        event_ndims = 1
+
+        def pull(self, y, context):
+            return self.inner.inverse_and_log_det(y)
+
+    around = Around(perturbed(af.RealNVP(8, backend="numpy")).bijection)
+    x = np.random.default_rng(0).standard_normal((8192, 8), np.float32)
+    np.testing.assert_array_equal(around.inverse(x), around.inverse(x))

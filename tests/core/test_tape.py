@@ -139,3 +139,15 @@ def test_results_are_plain_writable_arrays():
     assert not isinstance(value, Node)
     gradient *= 2
     np.testing.assert_array_equal(gradient, [2, 2, 2])
+
+
+def test_a_gradient_with_respect_to_data_is_differentiated_in_the_weights():
+    backend, x = af.get_backend("numpy"), np.array([1.0, 2.0])
+
+    def slope(weights):
+        cube = lambda data: (weights[0] * data[0] ** 3).sum()  # noqa: E731
+        return backend.value_and_grad(cube, [x])[1][0].sum()
+
+    value, (gradient,) = backend.value_and_grad(slope, [np.array(2.0)])
+    assert isinstance(gradient, np.ndarray)
+    assert (value, gradient) == (30, 15)  # 3·w·Σx², and 3·Σx²

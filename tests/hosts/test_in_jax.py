@@ -1,5 +1,6 @@
 """A flow as a pytree, in a user's own optax loop and under jax.export."""
 
+import copy
 from dataclasses import dataclass
 
 import jax
@@ -124,6 +125,11 @@ def test_the_mask_covers_a_native_network_and_the_modules_in_it():
         mask = trainable(model)
         assert jax.tree.structure(mask) == jax.tree.structure(flow)
         assert jax.tree.leaves(mask) == [False, True, True, True, False, False]
+
+
+def test_a_copy_of_a_mask_keeps_the_leaves_of_a_native_network():
+    mask = trainable(shifted_by(Partial(wave, jnp.ones(1), None)))
+    assert jax.tree.leaves(copy.deepcopy(mask)) == jax.tree.leaves(mask)
 
 
 def test_a_function_keeps_a_network_fixed():

@@ -21,14 +21,14 @@ def value_and_grad(
     cls: type[Node], function: Callable[[list[Array]], Array], arrays: Sequence[Array]
 ) -> tuple[Array, list[Array]]:
     """Evaluate a scalar function of `arrays`, and its gradient for each."""
+    start = cls(None).time
     inputs = [
         record("positive", _itself, (x,)) if isinstance(x, Node) else cls(x)
         for x in arrays
     ]
     result = function(inputs)
-    own = set(inputs)
-    # Inside another record, the sweep must be recorded too.
-    nested = any(node.name is None and node not in own for node in history([result]))
+    # Inside another record, whose inputs are older, the sweep must be recorded too.
+    nested = any(node.name is None and node.time < start for node in history([result]))
     read = _itself if nested else value_of
     value = map_nodes(result, read)
     gradients = sweep([result], [cls.xp.ones_like(value)], inputs, read)
