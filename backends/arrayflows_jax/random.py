@@ -45,7 +45,7 @@ class JaxRandom:
             return self._draw(sampler, shape, dtype)
         # A longer draw begins with the same numbers, so a few lengths serve all shapes.
         size = math.prod(shape)
-        numbers = self._draw(sampler, (max(round_up(size), 64),), dtype)
+        numbers = self._draw(sampler, (_length_for(size),), dtype)
         return adopt(np.asarray(numbers)[:size].reshape(shape), self.device)
 
     def normal(self, shape: Shape, dtype: Any) -> Array:
@@ -56,6 +56,12 @@ class JaxRandom:
 
     def permutation(self, n: int) -> Array:
         return self._draw(jax.random.permutation, n)
+
+
+def _length_for(size: int) -> int:
+    """A power of two, or three quarters of one where the surplus would cost time."""
+    length = max(round_up(size), 64)
+    return 3 * length // 4 if 2**13 <= size <= 3 * length // 4 else length
 
 
 @partial(jax.jit, static_argnums=(2, 3))
