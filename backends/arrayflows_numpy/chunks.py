@@ -13,13 +13,16 @@ ENTRIES = 2**16 if native.AVAILABLE else CACHE_ENTRIES
 FULL_ROWS, FEW_ROWS = 512, 16
 # The multiplications that repay waking a thread.
 THREAD_WORK = 2**22
+# With fewer in a chunk, the threads would mostly wait for Python's lock.
+CHUNK_WORK = 2**23
 # Each piece of a training batch leaves a whole gradient in memory.
 MOST_PIECES = 16
 
 
 def chunk_size(rows: int, weights: Sequence[Array], width: int) -> int:
     """Rows for each of some even chunks, whatever the number of threads."""
-    count = math.ceil(rows / _cached_rows(weights, width))
+    least = CHUNK_WORK // row_work(weights, width)
+    count = math.ceil(rows / max(_cached_rows(weights, width), least))
     count = max(count, min(_useful_threads(rows, weights, width), 2))
     if count <= 1:
         return rows
