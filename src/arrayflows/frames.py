@@ -45,7 +45,7 @@ def read_table(table: Any, name: str, columns: Names = None) -> Array:
     """Return numbers as an array. From a frame, take `columns` if they are known."""
     if (labels := _column_labels(table)) is not None:
         return _select(table, name, labels, columns, framed=True)
-    if columns and isinstance(table, tuple) and hasattr(table, "_fields"):
+    if columns and isinstance(table, tuple) and hasattr(table, "_asdict"):
         table = table._asdict()  # a row from `itertuples`
     if columns and _is_keyed(table, columns):
         return _select(table, name, list(table.keys()), columns, framed=False)

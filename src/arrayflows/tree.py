@@ -163,10 +163,10 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A mask made by JAX has leaves that are not arrays, and would seem static.
-        known = self._derived
-        leaves, layout = known.get("pytree") or known.get("flatten") or ((), None)
-        if not all(map(is_array, leaves)):
-            return type(layout).build, (layout, leaves)
+        if parts := self._derived.get("pytree") or self._derived.get("flatten"):
+            leaves, layout = parts
+            if not all(map(is_array, leaves)):
+                return layout.build, (leaves,)
         return _restore, (type(self), self._contents)
 
     def __repr__(self) -> str:
