@@ -1,6 +1,7 @@
 """Compiling, chunking and threading change no result."""
 
 import gc
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -154,16 +155,19 @@ def test_repeated_calls_and_fits_leave_nothing_behind(backend, monkeypatch):
     calls, fits = (10_000, 200) if backend.name == "numpy" else (1000, 20)
     options = {"epochs": 2, "validation": 0, "progress": False}
 
+    seeds = itertools.count()
+
     def objects_after(calls, fits):
-        for seed in range(fits):
+        for seed in itertools.islice(seeds, fits):
             flow = af.NICE(3, layers=1, hidden=(2,), seed=seed)
             flow, _ = af.fit(flow, X[:16], seed=seed, **options)
-        for seed in range(calls // 2):
+        for seed in itertools.islice(seeds, calls // 2):
             flow.log_prob(flow.sample(4, rng=seed))
         gc.collect()
         return len(gc.get_objects())
 
-    before = objects_after(600, 3)
+    objects_after(600, 3)
+    before = objects_after(600, 20)  # a second round still adds some objects, once
     assert objects_after(calls, fits) - before < fits
 
 
