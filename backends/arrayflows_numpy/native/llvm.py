@@ -12,6 +12,7 @@ from arrayflows_numpy.native.loops import Loop
 
 WORD = ir.IntType(64)
 POINTER = ir.PointerType()
+FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 _compiling = threading.Lock()
 

@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 
 from arrayflows_numpy.native.llvm import (
+    FLOATS,
     POINTER,
     WORD,
     compile_function,
@@ -25,7 +26,6 @@ from arrayflows_numpy.native.llvm import (
 from arrayflows_numpy.native.loops import HEAD, Loop
 
 _LOOP = ir.FunctionType(ir.VoidType(), [WORD] * 4)
-_FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
 @cache
@@ -104,11 +104,11 @@ def where(itemsize: int) -> Loop:
 @cache
 def cast(source: str, target: str) -> Loop:
     """The loop from flags, or from one floating type, to another."""
-    kind = _FLOATS[target]
+    kind = FLOATS[target]
     if source == "bool":
         return _entrywise([ir.IntType(8)], lambda b, x: b.uitofp(_is_set(b, x), kind))
     convert = "fpext" if target == "float64" else "fptrunc"
-    return _entrywise([_FLOATS[source]], lambda b, x: getattr(b, convert)(x, kind))
+    return _entrywise([FLOATS[source]], lambda b, x: getattr(b, convert)(x, kind))
 
 
 @cache

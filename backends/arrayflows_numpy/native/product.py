@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 from arrayflows_numpy.native.llvm import (
+    FLOATS,
     WORD,
     carried,
     compile_function,
@@ -63,13 +64,13 @@ def plan_dense(plan: Plan, *operands: Planned, rectify: bool) -> tuple[Planned]:
     height = math.ceil(len(weight) / math.ceil(len(weight) / HEIGHT))  # even tiles
     views = [x.view for x in (weight, columns, bias, result)]
     sizes = len(weight), *columns.shape
-    plan.once(_loop(columns.itemsize, height, rectify), views, sizes, strides)
+    plan.once(_loop(columns.dtype, height, rectify), views, sizes, strides)
     return (result,)
 
 
 @cache
-def _loop(itemsize: int, height: int, rectify: bool) -> Loop:
-    scalar = ir.FloatType() if itemsize == 4 else ir.DoubleType()
+def _loop(dtype: np.dtype, height: int, rectify: bool) -> Loop:
+    scalar, itemsize = FLOATS[dtype.name], dtype.itemsize
     vector = ir.VectorType(scalar, BYTES // itemsize)
     zero = vector(None)
 

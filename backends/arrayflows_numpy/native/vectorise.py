@@ -13,6 +13,7 @@ from llvmlite import ir
 from arrayflows.autodiff.node import Node, history, parents
 from arrayflows.fusion.trace import Kernel, scalars
 from arrayflows_numpy.native.llvm import (
+    FLOATS,
     WORD,
     compile_function,
     counting,
@@ -79,7 +80,7 @@ class Emitter:
     def __init__(self, builder: Any, kernel: Kernel, lanes: int) -> None:
         self.builder, self.kernel, self.lanes = builder, kernel, lanes
         self.info = np.finfo(kernel.dtype)
-        self.scalar = ir.FloatType() if self.info.bits == 32 else ir.DoubleType()
+        self.scalar = FLOATS[kernel.dtype]
         self.floats = ir.VectorType(self.scalar, lanes)
         self.integers = ir.VectorType(ir.IntType(self.info.bits), lanes)
         self.values: dict[Node, Any] = {}

@@ -170,9 +170,8 @@ def _grid(axes: Any, count: int) -> np.ndarray:
 
 def _histograms(ax: Axes, columns: list[np.ndarray], ends: Any, bins: int) -> list[Any]:
     if len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
-        ax = (
-            ax.twinx()
-        )  # the row's scale and ticks are those of a column, not of counts
+        # The row's scale and ticks are those of a column, not of counts.
+        ax = ax.twinx()
     edges = np.linspace(ends[0], ends[1], bins + 1)
     styles = (
         {"color": GREY, "fill": True, "alpha": 0.35, "lw": 0},
