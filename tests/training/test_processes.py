@@ -13,6 +13,7 @@ import worker
 from small import fit, small_flow, table, weights_of
 
 import arrayflows as af
+from arrayflows.backend.group import Group
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -84,6 +85,27 @@ def test_a_checkpoint_from_another_fit_is_refused_and_kept(tmp_path):
         fit(small_flow(), x, checkpoint=path)
     with pytest.raises(FileNotFoundError, match="directory"):
         fit(small_flow(), x, checkpoint=tmp_path / "absent" / "checkpoint")
+
+
+def test_a_step_makes_one_exchange(monkeypatch):
+    """After a process dies, a second exchange can meet another device's first."""
+    exchanged = []
+
+    class Counting(Group):
+        def compile(self, program, shared):
+            return program
+
+        def sum(self, x):
+            exchanged.append(x)
+            return x
+
+    numpy = af.get_backend("numpy")
+    monkeypatch.setattr(type(numpy), "group", lambda self, device: Counting(self))
+    flow, history = worker.step(distributed=True)
+    assert len(exchanged) == history.steps == 3
+    alone, expected = worker.step()
+    np.testing.assert_allclose(weights_of(flow), weights_of(alone), atol=1e-12)
+    np.testing.assert_allclose(history.train, expected.train, rtol=1e-12)
 
 
 @posix

@@ -200,7 +200,7 @@ def _programs(
             lambda trainable: objective(layout.build(trainable, fixed), *batch),
             layout.unravel(weights),
         )
-        return group.sum(loss), group.sum(_ravel(gradients))
+        return loss, _ravel(gradients)
 
     def update(loss: Array, gradient: Array, *inputs: Array) -> tuple[Array, ...]:
         state, rate = State(*inputs[:-1]), inputs[-1]
@@ -234,6 +234,12 @@ def _programs(
     def step(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
         return update(*descend(fixed, inputs[0], *inputs[shared:]), *inputs[:shared])
 
+    def step_together(fixed: tuple[Array, ...], *inputs: Array) -> tuple[Array, ...]:
+        loss, gradient = descend(fixed, inputs[0], *inputs[shared:])
+        # One exchange: with two, devices that lose a peer fall out of step, and abort.
+        total = group.sum(_ravel([gradient, ops.astype(loss, gradient.dtype)]))
+        return update(total[-1], total[:-1], *inputs[:shared])
+
     def add_loss(
         fixed: tuple[Array, ...], weights: Array, total: Array, *batch: Array
     ) -> tuple[Array]:
@@ -247,7 +253,7 @@ def _programs(
     opaque, alone = layout.structure.opaque, group == Group(backend)
     prepare = (lambda f: partial(backend.call, f)) if opaque else backend.compile
     if not alone:
-        stepping = group.compile(step, shared)
+        stepping = group.compile(step_together, shared)
     elif pieces > 1 and not opaque:
         stepping = in_pieces(backend, descend, update, shared, pieces)
     else:
