@@ -113,7 +113,9 @@ def test_bits_per_dim_counts_the_levels_in_use(monkeypatch):
     assert af.bits_per_dim(darkest_quarter, PIXELS[:3] // 4) == pytest.approx(6)
 
 
-def test_many_images_take_little_memory():
+def test_many_images_take_little_memory(monkeypatch):
+    # Each thread holds a chunk, so the peak would depend on the machine.
+    monkeypatch.setattr(af.get_backend("numpy"), "_most_threads", lambda: 1)
     flow, x = glow((16, 16, 1), hidden=64), np.full((2048, 16, 16, 1), 0.5, np.float32)
     flow.log_prob(x[:256])  # compiling allocates too
     tracemalloc.start()
