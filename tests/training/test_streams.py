@@ -100,7 +100,7 @@ def test_a_simulator_may_give_new_rows_each_time_in_one_buffer():
 
     normal, _ = fit(af.Normal(), simulate, epochs=60, learning_rate=0.1, validation=0)
     assert (normal.loc, normal.scale) == pytest.approx((3.5, 0.5), abs=0.02)
-    assert fit(af.Normal(), simulate, epochs=5)[1].best_epoch == 5
+    assert fit(af.Normal(), simulate, epochs=5, learning_rate=0.003)[1].best_epoch == 5
 
 
 @pytest.mark.parametrize("kind", ["map", "iterable"])

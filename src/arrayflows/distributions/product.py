@@ -118,7 +118,8 @@ class Repeat(Product):
     # The base's parameters line up with its last batch axes, so it is shown the
     # repeats as sample axes: (..., *shape, *batch, ...).
 
-    def _to_base(self, x: Array, last: int) -> Array:
+    def to_base(self, x: Array, last: int) -> Array:
+        """Put the repeats before the batch axes. `last` more axes follow both."""
         return _swap(x, len(self.batch_shape), len(self.shape), last)
 
     def _from_base(self, x: Array, last: int) -> Array:
@@ -127,7 +128,7 @@ class Repeat(Product):
     def _base_inputs(
         self, noise: tuple[Array, ...], context: Array | None
     ) -> tuple[tuple[Array, ...], Array | None]:
-        noise = tuple(map(self._to_base, noise, self.base.noise_ndims))
+        noise = tuple(map(self.to_base, noise, self.base.noise_ndims))
         return noise, self._base_context(context)
 
     def _base_context(self, context: Array | None) -> Array | None:
@@ -137,7 +138,7 @@ class Repeat(Product):
         return ops.sum_last(self._from_base(density, 0), len(self.shape))
 
     def log_density(self, x: Array, context: Array | None) -> Array:
-        x = self._to_base(x, len(self.base.event_shape))
+        x = self.to_base(x, len(self.base.event_shape))
         return self._total(self.base.log_density(x, self._base_context(context)))
 
     def from_noise(self, noise: tuple[Array, ...], context: Array | None) -> Array:

@@ -18,11 +18,8 @@ from arrayflows.distributions.scalar import Normal
 from arrayflows.flows.flow import Flow, placed
 from arrayflows.params import Const
 from arrayflows.placement import home_of
-from arrayflows.training.calibration import Moments, is_untrained
+from arrayflows.training.calibration import Moments, is_untrained, units_for
 from arrayflows.tree import substitute
-
-# Training soon learns a mean up to this size, and a spread between these two.
-REACH, FINEST = 3.0, 0.1
 
 
 class StandardisingChain(Chain):
@@ -117,10 +114,9 @@ class LayeredFlow(Flow):
         return substitute(self, {"bijection": chain}.get)
 
     def _units(self, mean: np.ndarray, spread: np.ndarray) -> Affine | None:
-        far = (abs(mean) > REACH) | (spread > REACH) | (spread < FINEST)
-        if not far.any():
+        shift, scale = units_for(mean, spread)
+        if not shift.any() and (scale == 1).all():
             return None
-        shift, scale = np.where(far, mean, 0.0), np.where(far, spread, 1.0)
         units = Affine(Const(shift), Const(scale))
         return placed(units, *home_of(self), self.fixed_dtype)
 

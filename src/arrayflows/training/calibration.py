@@ -5,6 +5,7 @@ moments of each. Such a layer has a property `needs_calibration`, and a method
 `calibrated(mean, spread, inverse)`, for those of its input. Both return a replacement.
 """
 
+import math
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +28,8 @@ Moments = tuple[np.ndarray, np.ndarray]  # the mean and the standard deviation
 UNIT_ROWS = 200
 # This share of them at each end is pulled in first, so that no outlier sets a unit.
 STRAY = 0.02
+# Training soon learns a mean up to this size, and a spread between these two.
+REACH, FINEST = 3.0, 0.1
 
 
 def calibrate(flow: D, source: Source, group: Group) -> D:
@@ -41,16 +44,32 @@ def is_untrained(layer: Bijection) -> bool:
     return trainable and not any(to_host(x).any() for x in own.values())
 
 
+def units_for(mean: np.ndarray, spread: np.ndarray) -> Moments:
+    """The moments of the entries that are far from standard; 0 and 1 for the rest."""
+    far = (abs(mean) > REACH) | (spread > REACH) | (spread < FINEST)
+    return np.where(far, mean, 0.0), np.where(far, spread, 1.0)
+
+
+def even_rows(source: Source) -> Rows:
+    """The first rows, each repeated in proportion to its weight, on the host."""
+    rows = _first_rows(source, UNIT_ROWS)
+    total = np.asarray(rows.weights, np.float64).cumsum()
+    count = rows.length * math.ceil(UNIT_ROWS / rows.length)
+    marks = (np.arange(count) + 0.5) * total[-1] / count
+    return rows._replace(weights=None).take(np.searchsorted(total, marks))
+
+
+def bulk_moments(table: np.ndarray, group: Group) -> Moments:
+    """The moments of each column, with its outliers pulled in."""
+    x, stray = np.sort(table, axis=0), int(STRAY * len(table))
+    return _moments(x.clip(x[stray], x[-1 - stray]), group)
+
+
 def _in_units(flow: Any, source: Source, group: Group) -> Any:
     if not getattr(flow, "needs_units", False):
         return flow
-
-    def of_bulk(table: np.ndarray) -> Moments:
-        x, stray = np.sort(table, axis=0), int(STRAY * len(table))
-        return _moments(x.clip(x[stray], x[-1 - stray]), group)
-
-    x, context, _ = _first_rows(source, UNIT_ROWS)
-    return flow.in_units(of_bulk(x), None if context is None else of_bulk(context))
+    x, context, _ = even_rows(source).map(lambda table: bulk_moments(table, group))
+    return flow.in_units(x, context)
 
 
 def _with_layers_set(flow: D, source: Source, group: Group) -> D:

@@ -23,6 +23,7 @@ from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
 from arrayflows.training.step import Smoothing, Stepper
 from arrayflows.training.stopping import Alarm, Stopping, schedule
+from arrayflows.training.units import in_units, out_of_units
 
 D = TypeVar("D", bound=Distribution)
 
@@ -107,6 +108,8 @@ def fit(
     )
     if (dropout := _zero_or_positive(dropout, "dropout")) >= 1:
         raise ValueError(f"dropout must be in [0, 1), not {dropout}.")
+    # These settings speak of the parameters as they stand.
+    in_own_units = learning_rate is not None or l2 or weight_decay
     home, device = home_of(flow)
     backend = home if distributed else stand_in_for(flow, home, device) or home
     flow = flow if backend is home else flow.to(backend)
@@ -141,6 +144,8 @@ def fit(
                 "Every process must pass the same flow, columns and settings to fit.",
             )
         start = calibrate(unnamed, batches, group)
+        if not in_own_units:
+            start = in_units(start, batches, group)
         if dropout:
             batches = WithDropout(batches, flow)
         objective = Dropped(dropout) if dropout else negative_log_likelihood
@@ -158,6 +163,7 @@ def fit(
             rate = alarm.cooled(rate)
         loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
         fitted, history = loop.train(progress)
+        fitted = out_of_units(fitted)
     fitted = fitted if backend is home else fitted.to(home, device=device)
     return with_names(fitted, form.columns, form.context_columns), history
 
