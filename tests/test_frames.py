@@ -72,3 +72,13 @@ def test_the_values_of_a_dict_broadcast():
     assert read_table({"a": [1, 2], "b": 3}, "x", NAMES).tolist() == [[3, 1], [3, 2]]
     with pytest.raises(ValueError, match=r"shapes {'b': \(3,\), 'a': \(2,\)}"):
         read_table({"a": [1, 2], "b": [1, 2, 3]}, "x", NAMES)
+
+
+def test_a_flow_without_names_reads_missing_values_and_text_alike(pd):
+    flow, a = af.NSF(2), pd.array([0.0, None], dtype="Float64")
+    table = pd.DataFrame({"a": a, "b": pd.array([0, 1], dtype="Int64")})
+    for form in table, table.to_numpy(), table.to_numpy().tolist():
+        expected = [-np.log(2 * np.pi), np.nan]
+        np.testing.assert_allclose(flow.log_prob(form), expected, rtol=1e-6)
+    with pytest.raises(TypeError, match="holds text, '1'"):
+        flow.log_prob(pd.DataFrame({"a": ["1"], "b": [2.0]}))

@@ -8,7 +8,8 @@ import jax
 from jax.tree_util import GetAttrKey, Partial, is_tree_node, keystr
 
 from arrayflows.backend import is_array
-from arrayflows.tree import Module, Structure, flatten, remembered, walk
+from arrayflows.structure import Structure, flatten
+from arrayflows.tree import BUILT_FROM, Module, remembered, walk
 
 
 class Layout(NamedTuple):
@@ -33,7 +34,7 @@ class Layout(NamedTuple):
         held = self.treedef.unflatten([x[1] if x else next(rest) for x in self.static])
         module = self.structure.replace(held).build(children[:own])
         if not _is_data(children[own:]):  # as in a mask, whose leaves would seem static
-            module._derived["pytree"] = children, self
+            module._derived["pytree"] = module._derived[BUILT_FROM] = children, self
         return module
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import arrayflows as af
 from arrayflows.backend import Array, Program
-from arrayflows.tree import flatten
+from arrayflows.structure import flatten
 from arrayflows_conformance import differences
 from arrayflows_conformance.inputs import ROWS
 from arrayflows_conformance.trial import Trial

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import arrayflows as af
-from arrayflows.tree import flatten
+from arrayflows.structure import flatten
 from arrayflows_conformance import bijections, distributions
 from arrayflows_conformance.catalogue import BIJECTIONS, DISTRIBUTIONS
 from arrayflows_conformance.inputs import contexts, points

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from arrayflows.backend import Array
-from arrayflows.tree import flatten
+from arrayflows.structure import flatten
 from arrayflows_conformance import differences
 from arrayflows_conformance.inputs import ROWS, perturbed
 from arrayflows_conformance.target import Target

@@ -12,7 +12,8 @@ from arrayflows.context import spread
 from arrayflows.portable import host_views, stand_in_for
 from arrayflows.pullback import MOST_WORK, HostCall
 from arrayflows.shortcut import as_whole, whole
-from arrayflows.tree import Module, Structure, flatten, remembered, walk
+from arrayflows.structure import Structure, flatten
+from arrayflows.tree import Module, remembered, walk
 
 Function = Callable[..., tuple[Array, ...]]
 

@@ -55,7 +55,7 @@ def read_table(table: Any, name: str, columns: Names = None) -> Array:
         with suppress(ValueError):  # find the column to blame, if there are columns
             if (cells := np.asarray(table, object)).ndim == 2:
                 for index, column in enumerate(cells.T):
-                    _numbers(column.tolist(), f"Column {index} of {name}")
+                    as_array(column.tolist(), f"Column {index} of {name}")
         raise
 
 
@@ -140,7 +140,8 @@ def _select(
         if len(label_of) < len(present) and present.count(column) > 1:
             raise ValueError(f"{name} has several columns named {column!r}.")
         title = f"Column {column!r} of {name}"
-        arrays[column] = x = _numbers(table[label_of[column]], title)
+        cells = np.asanyarray(table[label_of[column]])  # one cell may be missing too
+        arrays[column] = x = as_array(cells.ravel(), title).reshape(cells.shape)
         if framed and x.ndim != 1:
             raise TypeError(f"{title} must hold one number a row, not {x.shape[1:]}.")
     if not arrays:
@@ -151,14 +152,3 @@ def _select(
         shapes = {column: x.shape for column, x in arrays.items()}
         problem = f"The columns of {name} must broadcast, but have the shapes {shapes}."
         raise ValueError(problem) from None
-
-
-def _numbers(column: Any, title: str) -> np.ndarray:
-    """A column as NumPy numbers, with NaN for every kind of missing value."""
-    values = np.asanyarray(column)
-    if values.dtype == object:
-        if any(isinstance(x, str | bytes) for x in values.flat):  # float() parses these
-            raise TypeError(f"{title} must hold numbers, but holds text.")
-        cells = (None if type(x).__name__ == "NAType" else x for x in values.flat)
-        return as_array(np.fromiter(cells, object), title).reshape(values.shape)
-    return as_array(values, title)

@@ -11,7 +11,7 @@ from arrayflows import checks, ops
 from arrayflows.backend import Array, Shape, backend_of, get_backend, is_array
 from arrayflows.backend.transfer import dtype_name, is_floating, transfer
 from arrayflows.placement import adapt, as_array, home_of
-from arrayflows.tree import Module, Wrapped, stored, substitute, walk
+from arrayflows.tree import Module, Wrapped, by_path, stored, substitute, walk
 
 M = TypeVar("M", bound=Module)
 _checking = ContextVar("arrayflows_checking", default=True)
@@ -192,11 +192,8 @@ def parameters(module: Module) -> dict[str, Array]:
     {'shift': array([1., 2.])}
     """
     check_module(module)
-    return {
-        path: node
-        for path, node in walk(module, skip=Const)
-        if is_array(node) and is_floating(node)
-    }
+    nodes = walk(module, skip=Const)
+    return by_path((path, x) for path, x in nodes if is_array(x) and is_floating(x))
 
 
 def with_parameters(module: M, values: Mapping[str, Any]) -> M:

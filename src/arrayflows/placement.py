@@ -13,7 +13,8 @@ from arrayflows.backend.transfer import (
     resolve_dtype,
     transfer,
 )
-from arrayflows.tree import Module, flatten, map_arrays, remembered, walk
+from arrayflows.structure import flatten
+from arrayflows.tree import Module, map_arrays, remembered, walk
 
 M = TypeVar("M", bound=Module)
 
@@ -56,7 +57,9 @@ def as_array(x: Any, name: str) -> Array:
             x = np.asarray(x)
             if x.dtype.kind not in "biufcO" or (x.dtype.kind == "O" and not x.ndim):
                 raise TypeError(f"got values of type {x.dtype}")
-            if x.dtype.kind == "O" or (x.itemsize > 8 and x.dtype.kind == "f"):
+            if x.dtype.kind == "O":
+                x = np.fromiter(map(_number, x.flat), np.float64).reshape(x.shape)
+            if x.itemsize > 8 and x.dtype.kind == "f":
                 x = x.astype(np.float64)
             if not (x.dtype.isnative and x.flags.aligned):  # as in a file's records
                 x = x.astype(x.dtype.newbyteorder("="))
@@ -65,6 +68,13 @@ def as_array(x: Any, name: str) -> Array:
     if "complex" in dtype_name(x):
         raise TypeError(f"{name} must hold real numbers, not {dtype_name(x)}.")
     return x
+
+
+def _number(cell: Any) -> float:
+    """An entry of an array of objects, with NaN for every kind of missing value."""
+    if isinstance(cell, str | bytes):  # which float() would parse
+        raise TypeError(f"it holds text, {cell!r:.40}")
+    return np.nan if cell is None or type(cell).__name__ == "NAType" else float(cell)
 
 
 def _is_hosted(x: Array) -> bool:

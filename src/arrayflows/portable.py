@@ -4,7 +4,8 @@ from arrayflows.backend import Array, Backend
 from arrayflows.backend.protocol import Settled
 from arrayflows.backend.transfer import to_host
 from arrayflows.placement import holdings, home_of
-from arrayflows.tree import Module, flatten, is_built_in, remembered, walk
+from arrayflows.structure import flatten
+from arrayflows.tree import Module, is_built_in, remembered, walk
 
 
 @remembered

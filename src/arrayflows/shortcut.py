@@ -13,7 +13,8 @@ from arrayflows.backend import Array, Backend, Program, backend_of, is_array
 from arrayflows.backend.registry import is_compiling
 from arrayflows.placement import holdings
 from arrayflows.portable import host_views, is_portable
-from arrayflows.tree import Module, Structure, flatten
+from arrayflows.structure import Structure, flatten
+from arrayflows.tree import Module
 
 Method = Callable[..., tuple[Array, ...]]
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, wraps
-from itertools import count
+from functools import wraps
 from typing import (
     TYPE_CHECKING,
     Any,
     ClassVar,
-    NamedTuple,
     Self,
     TypeVar,
     dataclass_transform,
@@ -21,6 +19,8 @@ from arrayflows.backend.registry import announce_module, is_compiling
 
 T = TypeVar("T")
 PLAIN = (type(None), bool, int, float, str)
+# Where a module remembers the leaves it was built from, and what can `build` it again.
+BUILT_FROM = "built_from"
 
 # The classes that a file may name.
 classes: dict[str, type["Module"]] = {}
@@ -163,7 +163,7 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A mask made by JAX has leaves that are not arrays, and would seem static.
-        if parts := self._derived.get("pytree") or self._derived.get("flatten"):
+        if parts := self._derived.get(BUILT_FROM):
             leaves, layout = parts
             if not all(map(is_array, leaves)):
                 return layout.build, (leaves,)
@@ -239,6 +239,19 @@ def walk(
             yield from walk(child, skip, f"{path}.{key}" if path else str(key))
 
 
+def by_path(nodes: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """Key some of the nodes that `walk` yields by their paths, losing none."""
+    found: dict[str, T] = {}
+    for path, node in nodes:
+        if path in found:
+            raise ValueError(
+                f"Two parts of this module have the dotted path {path!r}, as the dict "
+                "keys 1 and '1' would give. Rename one."
+            )
+        found[path] = node
+    return found
+
+
 def substitute(node: T, replace: Callable[[str, Any], Any], path: str = "") -> T:
     """Rebuild a tree from the top. `replace(path, node)` returns a node to keep it."""
     new = replace(path, node)
@@ -255,111 +268,3 @@ def substitute(node: T, replace: Callable[[str, Any], Any], path: str = "") -> T
 def map_arrays(node: T, function: Callable[[Array], Any]) -> T:
     """Apply `function` to every array in a tree."""
     return substitute(node, lambda _, item: function(item) if is_array(item) else item)
-
-
-def _skeleton(node: Any, leaves: list[Array]) -> Any:
-    """None for an array, (types, value) if static, (type, keys, parts) for a branch.
-
-    Types are kept, because 1, 1.0 and True are equal but need not act alike.
-    """
-    if is_array(node):
-        leaves.append(node)
-        return None
-    contents = children(node)
-    if contents is None:
-        items = node if isinstance(node, tuple) else ()
-        return (type(node), *[type(item) for item in items]), node
-    parts = tuple([_skeleton(child, leaves) for child in contents.values()])
-    return type(node), tuple(contents), parts
-
-
-def _is_foreign(static: Any) -> bool:
-    return not isinstance(static, (*PLAIN, tuple))
-
-
-def _is_opaque(skeleton: Any) -> bool:
-    if skeleton is None:
-        return False
-    if len(skeleton) == 2:
-        return _is_foreign(skeleton[1])
-    return any(_is_opaque(part) for part in skeleton[2])
-
-
-def _build(skeleton: Any, leaves: Iterator[Any]) -> Any:
-    if skeleton is None:
-        return next(leaves)
-    if len(skeleton) == 2:
-        return skeleton[1]
-    cls, keys, parts = skeleton
-    contents = {
-        key: _build(part, leaves) for key, part in zip(keys, parts, strict=True)
-    }
-    return assemble(cls, contents)
-
-
-class Structure:
-    """All of a module but its arrays. Equal structures share compiled programs.
-
-    Attributes:
-        opaque: Whether it holds a function or object whose state is not in the tree.
-    """
-
-    def __init__(self, skeleton: Any) -> None:
-        self.skeleton, self.opaque = skeleton, _is_opaque(skeleton)
-        self._hash: int | None = None
-
-    def __hash__(self) -> int:
-        if self._hash is None:
-            self._hash = 0 if self.opaque else hash(self.skeleton)
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Structure):
-            return NotImplemented
-        if self.skeleton is not other.skeleton:
-            if self.skeleton != other.skeleton:
-                return False
-            self.skeleton = other.skeleton  # so that the next comparison is quick
-        return True
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Structure, (self.skeleton,)  # hashes differ between processes
-
-    def build(self, leaves: Iterable[Any]) -> Any:
-        """Make the module that holds `leaves`, which need not be arrays."""
-        leaves = tuple(leaves)
-        module = _build(self.skeleton, iter(leaves))
-        module._derived["flatten"] = Flat(leaves, self)
-        return module
-
-    def numbered(self) -> Any:
-        """Make a module to walk, in which each array is its index among the leaves."""
-        return _build(self.skeleton, map(np.int64, count()))
-
-    @cached_property
-    def foreign(self) -> dict[str, Any]:
-        """The functions and objects that make it opaque, by their dotted paths."""
-        return {
-            path: x
-            for path, x in walk(self.numbered())
-            if not is_array(x) and children(x) is None and _is_foreign(x)
-        }
-
-    def replace(self, values: Mapping[str, Any]) -> "Structure":
-        """Return the structure that has other static values at some dotted paths."""
-        return flatten(substitute(self.numbered(), values.get)).structure
-
-
-class Flat(NamedTuple):
-    """A module taken apart."""
-
-    leaves: tuple[Array, ...]
-    structure: Structure
-
-
-@remembered
-def flatten(module: Module) -> Flat:
-    """Split a module into its arrays, in the order of `walk`, and the rest."""
-    leaves: list[Array] = []
-    skeleton = _skeleton(module, leaves)
-    return Flat(tuple(leaves), Structure(skeleton))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import arrayflows as af
-from arrayflows.tree import flatten
+from arrayflows.structure import flatten
 
 
 def test_a_small_module_takes_one_line():

@@ -215,3 +215,15 @@ def test_fields_read_as_their_values_whatever_stands_beside_them():
 
     first, value, name = Mixed((1, af.Const(2.0), np.str_("a"))).items
     assert (first, value, type(name)) == (1, 2.0, str)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [{1: np.ones(1), "1": np.ones(1)}, {"a.b": np.ones(1), "a": {"b": np.ones(1)}}],
+)
+def test_parameters_that_would_share_a_path_are_refused(entries):
+    class Holder(af.Module):
+        entries: dict
+
+    with pytest.raises(ValueError, match=r"the dotted path 'entries\."):
+        af.parameters(Holder(entries))

@@ -16,7 +16,7 @@ from arrayflows.fusion.cuda.dense import fuse_dense
 from arrayflows.fusion.cuda.elementwise import EXPRESSIONS, Elementwise
 from arrayflows.fusion.cuda.steps import FORMULAS
 from arrayflows.fusion.trace import OPERATIONS, fuse
-from arrayflows.tree import flatten
+from arrayflows.structure import flatten
 from arrayflows_cupy import kernels
 
 NUMPY = af.get_backend("numpy")

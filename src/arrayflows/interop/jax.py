@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from arrayflows.backend import get_backend, is_array
 from arrayflows.interop.common import example_inputs, main_call, moved
 from arrayflows.params import Const
-from arrayflows.tree import Module, flatten, walk
+from arrayflows.structure import flatten
+from arrayflows.tree import Module, walk
 
 __all__ = ["export", "trainable"]
 

@@ -10,7 +10,8 @@ from arrayflows.backend import is_array
 from arrayflows.interop.common import main_call, moved
 from arrayflows.interop.jax import trainable
 from arrayflows.params import parameters
-from arrayflows.tree import Module, flatten, map_arrays, substitute, walk
+from arrayflows.structure import flatten
+from arrayflows.tree import Module, map_arrays, substitute, walk
 
 __all__ = ["Fixed", "FlowModule", "as_module"]
 

@@ -17,9 +17,10 @@ from arrayflows.bijections import Affine, Bijection
 from arrayflows.distributions.base import Distribution
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
+from arrayflows.structure import flatten
 from arrayflows.training.batches import Source
 from arrayflows.training.rows import Rows, workplace
-from arrayflows.tree import flatten, substitute, walk
+from arrayflows.tree import substitute, walk
 
 D = TypeVar("D", bound=Distribution)
 Moments = tuple[np.ndarray, np.ndarray]  # the mean and the standard deviation

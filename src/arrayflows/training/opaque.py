@@ -9,7 +9,8 @@ from arrayflows.backend.transfer import is_floating
 from arrayflows.bijections.base import Bijection
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
-from arrayflows.tree import Module, flatten
+from arrayflows.structure import flatten
+from arrayflows.tree import Module
 
 # How many functions and objects deep to look.
 DEPTH = 4

@@ -14,9 +14,10 @@ from arrayflows.backend.rows import row_work
 from arrayflows.execution import widest_layer
 from arrayflows.params import parameters
 from arrayflows.placement import home_of
+from arrayflows.structure import Structure, flatten
 from arrayflows.training.opaque import refuse_outside_weights
 from arrayflows.training.pieces import in_pieces
-from arrayflows.tree import Module, Structure, flatten, walk
+from arrayflows.tree import Module, walk
 
 # Called as objective(module, *batch). Returns the loss, a scalar.
 Objective = Callable[..., Array]

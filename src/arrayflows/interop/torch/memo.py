@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arrayflows.tree import Module, flatten
+from arrayflows.structure import flatten
+from arrayflows.tree import Module
 
 
 class Memo:

@@ -10,7 +10,8 @@ from arrayflows.backend import get_backend, is_array
 from arrayflows.interop.common import example_inputs, main_call, moved
 from arrayflows.params import parameters
 from arrayflows.placement import holdings
-from arrayflows.tree import Module, flatten, map_arrays, walk
+from arrayflows.structure import flatten
+from arrayflows.tree import Module, map_arrays, walk
 
 
 class FlowModule(nn.Module):
