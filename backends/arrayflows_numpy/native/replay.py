@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arrayflows.autodiff.node import Node, history, map_nodes, parents
+from arrayflows.autodiff.node import Node, call_on, history, map_nodes
 from arrayflows.autodiff.replay import Function, follow, straight_line
 from arrayflows_numpy.native.plan import Detour, Plan
 from arrayflows_numpy.native.planned import Planned
@@ -68,7 +68,7 @@ def _planned(plan: Plan, node: Node, known: dict[Node, Any]) -> Any:
     """Add one call to a plan: as steps if it can be, and else as a detour."""
     length = len(plan)
     with suppress(Exception):
-        result = _call(node, known)
+        result = call_on(node.function, node.args, node.kwargs, known.__getitem__)
         pairs = zip(_parts(result), _parts(node.value), strict=True)
         if all(type(x) is Planned and x.shape == y.shape for x, y in pairs):
             return result
@@ -77,7 +77,7 @@ def _planned(plan: Plan, node: Node, known: dict[Node, Any]) -> Any:
 
 
 def _detour(plan: Plan, node: Node, known: dict[Node, Any]) -> Any:
-    sources = list(dict.fromkeys(parents(node)))
+    sources = list(dict.fromkeys(node.parents))
     # Stand-ins hold no values, so that the routine keeps none alive.
     inputs = {x: Node(None) for x in sources}
     args = map_nodes(node.args, inputs.__getitem__)
@@ -96,11 +96,6 @@ def _detour(plan: Plan, node: Node, known: dict[Node, Any]) -> Any:
         Detour(fill, [known[x].view for x in sources] + [x.view for x in results])
     )
     return results if isinstance(node.value, tuple | list) else results[0]
-
-
-def _call(node: Node, known: dict[Node, Any]) -> Any:
-    kwargs = {key: map_nodes(x, known.__getitem__) for key, x in node.kwargs.items()}
-    return node.function(*map_nodes(node.args, known.__getitem__), **kwargs)
 
 
 def _parts(value: Any) -> Sequence[Any]:

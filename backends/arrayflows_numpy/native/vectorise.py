@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from arrayflows.autodiff.node import Node, history, parents
+from arrayflows.autodiff.node import Node, history
 from arrayflows.fusion.trace import Kernel, scalars
 from arrayflows_numpy.native.llvm import (
     FLOATS,
@@ -167,5 +167,5 @@ def _by_depth(kernel: Kernel) -> list[Any]:
     """Interleave independent chains of operations, so that their latencies overlap."""
     depths: dict[Node, int] = {}
     for node in history(kernel.outputs):
-        depths[node] = 1 + max(map(depths.__getitem__, parents(node)), default=0)
+        depths[node] = 1 + max(map(depths.__getitem__, node.parents), default=0)
     return sorted((node for node in depths if node.name), key=depths.__getitem__)

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 _clock = itertools.count()
@@ -61,10 +61,20 @@ class Node:
     Attributes:
         value: The array, or a tuple of them.
         name: The operation's key in the tables of rules; None for an input.
+        parents: The nodes among its arguments.
         symbolic: Whether the record is to hold for other values of the inputs.
     """
 
-    __slots__ = ("args", "function", "kwargs", "name", "symbolic", "time", "value")
+    __slots__ = (
+        "args",
+        "function",
+        "kwargs",
+        "name",
+        "parents",
+        "symbolic",
+        "time",
+        "value",
+    )
     __array_priority__ = 1000
     xp: ClassVar[Any]
 
@@ -76,10 +86,12 @@ class Node:
         function: Any = None,
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
+        parents: list["Node"] | None = None,
     ) -> None:
         self.value, self.symbolic, self.time = value, symbolic, next(_clock)
         self.name, self.function = name, function
         self.args, self.kwargs = args, kwargs or {}
+        self.parents = parents or nodes_in((*args, *self.kwargs.values()))
 
     shape = property(lambda self: self.value.shape)
     ndim = property(lambda self: self.value.ndim)
@@ -212,12 +224,19 @@ def map_nodes(arg: Any, function: Callable[[Node], Any]) -> Any:
     return arg
 
 
+def call_on(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    read: Callable[[Node], Any],
+) -> Any:
+    """Call `function` with `read(node)` in the place of each node."""
+    if kwargs:
+        kwargs = {key: map_nodes(arg, read) for key, arg in kwargs.items()}
+    return function(*[map_nodes(arg, read) for arg in args], **kwargs)
+
+
 value_of = operator.attrgetter("value")
-
-
-def parents(node: Node) -> list[Node]:
-    """The nodes that `node` was computed from."""
-    return nodes_in((*node.args, *node.kwargs.values()))
 
 
 def record(
@@ -228,14 +247,13 @@ def record(
 ) -> Any:
     """Call `function`, and remember the call if any argument is a node."""
     kwargs = kwargs or {}
-    sources = nodes_in((*args, *kwargs.values()))
+    sources = nodes_in((*args, *kwargs.values()) if kwargs else args)
     if not sources:
         return function(*args, **kwargs)
     if kwargs.get("out") is not None:
         raise Untraceable(_IN_PLACE)
-    keywords = {key: map_nodes(arg, value_of) for key, arg in kwargs.items()}
-    value = function(*map_nodes(args, value_of), **keywords)
-    several = isinstance(value, tuple | list)
+    value = call_on(function, args, kwargs, value_of)
+    several = isinstance(value, (tuple, list))
     first = value[0] if several and value else value
     plain = not hasattr(first, "ndim") or hasattr(first, "kind")
     if plain and (name in _OF_FORM or name == "item"):
@@ -247,7 +265,7 @@ def record(
         raise Untraceable(f"What {name} returns depends on the values of its arrays.")
     if plain:
         return value
-    node = cls(value, symbolic, name, function, args, kwargs)
+    node = cls(value, symbolic, name, function, args, kwargs, sources)
     if not several:
         return node
     items = [record("item", operator.getitem, (node, i)) for i in range(len(value))]
@@ -266,7 +284,7 @@ def history(outputs: Iterable[Any]) -> list[Node]:
         node = pending.pop()
         if node not in seen:
             seen.add(node)
-            pending += parents(node)
+            pending += node.parents
     return sorted(seen, key=operator.attrgetter("time"))
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from arrayflows.autodiff.node import Node, history, nodes_in, parents
+from arrayflows.autodiff.node import Node, history, nodes_in
 from arrayflows.backend import Array, Program
 from arrayflows.backend.protocol import Settled
 
@@ -39,7 +39,7 @@ def straight_line(
     for node in reversed(history([*outputs, *effects])):
         if node.name is not None:
             # Freed arrays make room in the cache for the next ones.
-            finished = set(parents(node)) - needed
+            finished = set(node.parents) - needed
             lines += [f"del {text(parent)}" for parent in finished]
             needed |= finished
             args = [text(arg) for arg in node.args]

@@ -9,7 +9,6 @@ from arrayflows.autodiff.node import (
     history,
     map_nodes,
     nodes_in,
-    parents,
     record,
     value_of,
 )
@@ -64,7 +63,7 @@ def sweep(
     gradients: dict[Node, Any] = {}
 
     def add(target: Any, gradient: Any) -> None:
-        if isinstance(target, list | tuple):
+        if isinstance(target, (list, tuple)):
             for each, part in zip(target, gradient, strict=True):
                 add(each, part)
         elif isinstance(target, Node) and target in varying:
@@ -93,7 +92,7 @@ def _sources(node: Node) -> list[Node]:
     """The parents whose values matter. `full_like` reads its first for a shape."""
     if node.name == "full_like":
         return nodes_in((*node.args[1:], *node.kwargs.values()))
-    return parents(node)
+    return node.parents
 
 
 def _is_smooth(node: Node) -> bool:
@@ -110,7 +109,7 @@ def _apply_rules(
         for position, arg in enumerate((*node.args, *node.kwargs.values()))
         if not varying.isdisjoint(nodes_in([arg]))
     ]
-    unheeded = node.kwargs.keys() & {"initial", "where"}
+    unheeded = "initial" in node.kwargs or "where" in node.kwargs
     if unheeded or wanted[-1] >= min(len(rules), len(node.args)):
         raise NotImplementedError(
             f"There is no gradient for this use of {node.name}. Write it with simpler "

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from arrayflows import ops
 from arrayflows.autodiff.rules.common import Rule, along
@@ -16,7 +16,9 @@ def _reduction(slope: Callable[..., Array] | None) -> Rule:
     def rule(
         xp: Any, g: Array, out: Array, x: Array, axis: Any = None, **options: Any
     ) -> Array:
-        axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % max(x.ndim, 1)
+        axes = (
+            range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim or 1)
+        )
         kept = tuple([1 if i in axes else size for i, size in enumerate(x.shape)])
         g = xp.broadcast_to(ops.reshape(g, kept), x.shape)
         if slope is None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from arrayflows.autodiff.node import Node, Untraceable, history, map_nodes, parents
+from arrayflows.autodiff.node import Node, Untraceable, history, map_nodes
 from arrayflows.fusion.cuda.elementwise import EXPRESSIONS
 
 # A place is a buffer's number times this, plus an index into the buffer.
@@ -98,7 +98,7 @@ class Plan:
         first = node.value[0] if kernel else node.value
         if getattr(first, "dtype", None) not in (self.dtype, np.bool_):
             raise Untraceable(f"{name} gives another type than {self.dtype}.")
-        if name in _FILLS and len(parents(node)) == 1:  # or the fill varies too
+        if name in _FILLS and len(node.parents) == 1:  # or the fill varies too
             return self._constant(node.value)
         if name == "astype" and first.dtype == self.dtype:
             return args[0]
