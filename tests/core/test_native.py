@@ -130,6 +130,19 @@ def test_a_copy_on_three_axes_is_planned_at_any_size(detours, monkeypatch):
     assert not detours
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.uint8])
+@pytest.mark.parametrize("shape", [(8, 128), (129, 8), (37, 51), (7, 200)])
+def test_a_transposed_copy_has_every_entry(dtype, shape):
+    def both_ways(a, b):
+        return xp.reshape(a.mT, (-1,)), xp.concat([b[:1], b, b, a[::-1]])
+
+    a = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+    b = np.asfortranarray(a[:, ::-1])
+    routine = replay.native_replay(NUMPY.node, both_ways, [0 * a, 0 * b])
+    for found, expected in zip(routine(a, b), both_ways(a, b), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def shifted_in_place(x):
     x = x.copy()
     x[1:] += x[:-1]

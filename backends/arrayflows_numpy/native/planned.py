@@ -85,9 +85,14 @@ class Planned(NDArrayOperatorsMixin):
         return Planned.of(self.plan, x, dtype).view
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        from arrayflows_numpy.native import transposition
+
+        views = self._operand(value, self.dtype), self[index].view
+        if transposition.suits(*views):
+            transposition.plan_copy(self.plan, *views)
+            return
         # Of NumPy's loops that change nothing, those for integers are the fastest.
         bits = np.dtype(f"u{self.itemsize}")
-        views = self._operand(value, self.dtype), self[index].view
         self.plan.each(loop_of(np.positive, (bits, bits)), views, any_axis=True)
 
     def copy(self, order: Any = "C") -> "Planned":
