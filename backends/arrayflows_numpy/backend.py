@@ -96,8 +96,8 @@ class NumpyBackend(TapeBackend):
         if (work := rows * row_work(fixed, width)) < BLAS_WORK:
             return program(fixed, *inputs)
         size = chunk_size(rows, fixed, width)
-        large = bulk.is_large(first, work)
-        size = staggered(size) if large else size
+        if large := bulk.is_large(first, work):
+            size, inputs = staggered(size), [bulk.in_full(x, rows) for x in inputs]
         with self._alone(in_bulk=large):
             return map_chunks(np, program, fixed, inputs, size, self.in_parallel)
 

@@ -4,15 +4,18 @@ Its dense layers leave BLAS for a loop of our own, which rounds differently. So 
 choice rests on sizes alone, and results still do not depend on how warm a process is.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from arrayflows import ops
 from arrayflows.autodiff.node import record
-from arrayflows.backend import Array, Program, backend_of
+from arrayflows.autodiff.rectified import already_rectified
+from arrayflows.backend import Array, Program
 from arrayflows_numpy import native
 from arrayflows_numpy.native.routine import Plannable
 
@@ -20,6 +23,10 @@ from arrayflows_numpy.native.routine import Plannable
 ROWS, BYTES = 2**9, 2**28
 # The most columns of a table that is quicker to work on once it is transposed.
 NARROW = 64
+# The outputs of a layer that repay transposing its input, for its weight's gradient.
+TALL = 24
+# The entries of a weight that stays in cache while the loop reads it across its rows.
+CACHED = 2**18
 
 _active = ContextVar("arrayflows_bulk", default=False)
 
@@ -46,6 +53,13 @@ def compile_both(compile: Callable[[Program], Program], program: Program) -> Pro
     return lambda *args: (in_bulk if _active.get() else usual)(*args)
 
 
+def in_full(x: Array | None, rows: int) -> Array | None:
+    """View a row that all share as a table, so that it too is laid out by columns."""
+    return (
+        x if x is None or len(x) == rows else np.broadcast_to(x, (rows, *x.shape[1:]))
+    )
+
+
 def _by_columns(x: Array | None) -> Array | None:
     """Put the rows of a narrow table innermost, so that every inner loop is long."""
     if x is None or x.ndim != 2 or x.shape[1] > NARROW:
@@ -64,26 +78,32 @@ def dense(
     if not suits(weight, columns, bias):
         return None
     result = record("dense", _layer(bool(activation)), (weight, columns, bias))
-    return record("rectified", _Rectified(), (result,)) if activation else result
+    return already_rectified(result) if activation else result
 
 
-@cache
-def _layer(rectify: bool) -> Callable[..., Array]:
-    from arrayflows_numpy.native.product import plan_dense
+class _Layer:
+    """The loop, whose gradient is two more products."""
 
-    layer = Plannable(partial(plan_dense, rectify=rectify))
-    return lambda *operands: layer(*operands)[0]
+    def __init__(self, rectify: bool) -> None:
+        from arrayflows_numpy.native.product import plan_dense
+
+        self._run = Plannable(partial(plan_dense, rectify=rectify))
+
+    def __call__(self, *operands: Array) -> Array:
+        return self._run(*operands)[0]
+
+    def pull_back(self, g: Array, weight: Array, columns: Array, _: Array) -> Any:
+        return (
+            _product(g, columns.mT, by_loop=len(weight) >= TALL),
+            _product(weight.mT, g, by_loop=weight.size <= CACHED),
+            g @ np.ones(g.shape[1], g.dtype),
+        )
 
 
-class _Rectified:
-    """Tells the tape of a ReLU that the loop has applied already."""
-
-    def __call__(self, units: Array) -> Array:
-        return units
-
-    def pull_back(self, g: Array, units: Array) -> Sequence[Array]:
-        return backend_of(g).elementwise(_where_active, (g, units), [False] * 2, ())
+_layer = cache(_Layer)
 
 
-def _where_active(g: Array, units: Array) -> tuple[Array]:
-    return (ops.namespace(units).where(units > 0, g, 0.0),)
+def _product(left: Array, right: Array, by_loop: bool) -> Array:
+    no_bias = np.zeros(len(left), left.dtype)
+    result = dense(left, right, no_bias, None) if by_loop else None
+    return left @ right if result is None else result

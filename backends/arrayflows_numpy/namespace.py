@@ -34,7 +34,7 @@ class Shortcuts:
         # BLAS adds up short rows many times faster. Long ones need a pairwise sum.
         ones = _ONES.get(x.dtype)
         if ones is not None and x.ndim == 2 and not options:
-            if axis in ((1,), (-1,)) and x.shape[1] <= len(ones):
+            if axis in ((1,), (-1,)) and 1 < x.shape[1] <= len(ones):
                 if len(x) > 1 and not x.strides[0]:  # one row, broadcast
                     return np.broadcast_to(x[:1] @ ones[: x.shape[1]], len(x)).copy()
                 return x @ ones[: x.shape[1]]

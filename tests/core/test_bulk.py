@@ -30,10 +30,11 @@ def whole_numbers(rng, dtype, *shapes):
     return [rng.integers(-9, 10, shape).astype(dtype) for shape in shapes]
 
 
-@pytest.fixture(params=[64, 128], ids=["AVX2", "AVX-512"])
+@pytest.fixture(params=[(6, 32), (8, 64)], ids=["AVX2", "AVX-512"])
 def tile(request, monkeypatch):
-    """Any processor runs either width of tile, if more slowly."""
-    monkeypatch.setattr(product, "BYTES", request.param)
+    """Any processor runs either size of tile, if more slowly."""
+    for name, size in zip(("HEIGHT", "VECTOR"), request.param, strict=True):
+        monkeypatch.setattr(product, name, size)
     for module, name in (product, "_loop"), (bulk, "_layer"):
         monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))
 
@@ -41,7 +42,8 @@ def tile(request, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_loop_is_exact_at_every_edge(tile, dtype):
     rng = np.random.default_rng(0)
-    sizes = itertools.product([1, 4, 6, 7, 23], [1, 5], [32, 33, 64, 95], LAYOUTS)
+    lengths = [16, 17, 32, 33, 48, 49, 95, 273]
+    sizes = itertools.product([1, 4, 6, 9, 23], [1, 5, 300], lengths, LAYOUTS)
     for outputs, inputs, length, layout in sizes:
         shapes = (outputs, inputs), (inputs, length), (outputs,)
         weight, columns, bias = map(LAYOUTS[layout], whole_numbers(rng, dtype, *shapes))
@@ -67,7 +69,7 @@ def test_nan_and_infinity_come_through_relu():
         [(3, 4), (4, 64), (2,)],
         [(3, 4), (4, 64), (3, 1)],
         [(3, 0), (0, 64), (3,)],
-        [(3, 4), (4, 7), (3,)],
+        [(3, 4), (4, 3), (3,)],
     ],
 )
 def test_shapes_that_the_loop_would_overrun_are_left_to_numpy(shapes):
@@ -75,8 +77,10 @@ def test_shapes_that_the_loop_would_overrun_are_left_to_numpy(shapes):
         assert bulk.dense(*map(np.ones, shapes), None) is None
 
 
-def test_gradients_pass_through_the_active_units_alone():
-    shapes = (7, 5), (5, 64), (7,), (7, 64)
+@pytest.mark.parametrize("outputs", [7, bulk.TALL + 1])
+@pytest.mark.parametrize("inputs", [3, 37, bulk.CACHED // bulk.TALL])
+def test_gradients_pass_through_the_active_units_alone(tile, outputs, inputs):
+    shapes = (outputs, inputs), (inputs, 41), (outputs,), (outputs, 41)
     *arrays, seed = whole_numbers(np.random.default_rng(0), np.float64, *shapes)
     weight, columns, bias = arrays
     with bulk.running(True):

@@ -5,6 +5,7 @@ With the pass for the bias, that costs a narrow network a quarter of its time.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -31,22 +32,19 @@ from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.native.routine import CACHE_LINE
 
 _FEATURES = binding.get_host_cpu_features()
-# A tile of the result fills twelve registers of an x86 processor: six rows of two.
-HEIGHT, BYTES = 6, 128 if _FEATURES.get("avx512f") else 64
-# A tile's columns of the input must stay in the nearest cache.
-MOST_INPUTS = 2**14 // BYTES
+# A tile of the result stays in registers: so many rows, of two vectors of these bytes.
+HEIGHT, VECTOR = (8, 64) if _FEATURES.get("avx512f") else (6, 32)
 
 
 def suits(weight: Any, columns: Any, bias: Any) -> bool:
-    """Whether the loop can take arrays of these shapes, and beats BLAS on them."""
+    """Whether the loop can take these arrays."""
     inputs, length = columns.shape
     return (
         bool(_FEATURES.get("fma"))
         and weight.dtype == columns.dtype == bias.dtype in ("float32", "float64")
         and weight.size > 0
         and (weight.shape, bias.ndim) == ((bias.size, inputs), 1)  # nothing else checks
-        and inputs <= MOST_INPUTS
-        and length * columns.dtype.itemsize >= BYTES
+        and length * columns.dtype.itemsize >= VECTOR
     )
 
 
@@ -55,23 +53,36 @@ def plan_dense(plan: Plan, *operands: Planned, rectify: bool) -> tuple[Planned]:
     weight, columns, bias = operands
     if columns.strides[1] != columns.itemsize:
         columns = columns.copy()
-    length = columns.shape[1]
+    length, lanes = columns.shape[1], VECTOR // columns.itemsize
     # Rows a power of two apart would compete for the cache of the next layer.
     crowded = rectify and length * columns.itemsize % (4 * CACHE_LINE) == 0
     room = len(weight), length + crowded * CACHE_LINE // columns.itemsize
     result = Planned(plan, np.empty(room, columns.dtype))[:, :length]
     strides = *weight.strides, columns.strides[0], *bias.strides, result.strides[0]
     height = math.ceil(len(weight) / math.ceil(len(weight) / HEIGHT))  # even tiles
-    views = [x.view for x in (weight, columns, bias, result)]
-    sizes = len(weight), *columns.shape
-    plan.once(_loop(columns.dtype, height, rectify), views, sizes, strides)
+    for start, stop, width in _strips(length, lanes):
+        parts = weight, columns[:, start:stop], bias, result[:, start:stop]
+        loop = _loop(columns.dtype, height, width, rectify)
+        plan.once(loop, [x.view for x in parts], (*weight.shape, stop - start), strides)
     return (result,)
 
 
+def _strips(length: int, lanes: int) -> Iterator[tuple[int, int, int]]:
+    """Cover some columns with tiles: yield the start, stop and width of each kind."""
+    pairs, odd = divmod(math.ceil(length / lanes), 2)
+    if length < 2 * lanes:
+        yield 0, length, lanes
+    elif odd and pairs < 8:  # with more, half a tile's waste is not worth a loop
+        yield 0, 2 * lanes * pairs, 2 * lanes
+        yield length - lanes, length, lanes
+    else:
+        yield 0, length, 2 * lanes
+
+
 @cache
-def _loop(dtype: np.dtype, height: int, rectify: bool) -> Loop:
+def _loop(dtype: np.dtype, height: int, width: int, rectify: bool) -> Loop:
     scalar, itemsize = FLOATS[dtype.name], dtype.itemsize
-    vector = ir.VectorType(scalar, BYTES // itemsize)
+    vector = ir.VectorType(scalar, width)
     zero = vector(None)
 
     def write(builder: Any, addresses: Any, sizes: Any, strides: Any, _: Any) -> None:

@@ -7,11 +7,12 @@ entries that wrapped round an edge are put right.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from arrayflows import ops
 from arrayflows.autodiff.node import record
+from arrayflows.autodiff.rectified import already_rectified
 from arrayflows.backend import Array, Shape, backend_of
 from arrayflows.backend.convolution import ProductConvolution, offsets, overlap
 
@@ -30,30 +31,15 @@ class TapeConvolution(ProductConvolution):
 
     def rectified(self, columns: Array, bias: Array) -> Array:
         # The sum is never stored: its gradient is gated by the sign of the result.
-        result = record("add", partial(_as_kernel, _rectified), (columns, bias))
-        return record("gate", _Gate(), (result,))
+        return already_rectified(record("add", _add_and_rectify, (columns, bias)))
 
 
-class _Gate:
-    """Passes on an array that is already rectified, with the gradient of ReLU."""
-
-    def __call__(self, x: Array) -> Array:
-        return x
-
-    def pull_back(self, g: Array, x: Array) -> tuple[Array]:
-        return (_as_kernel(_gated, g, x),)
-
-
-def _as_kernel(function: Callable[..., tuple[Array]], a: Array, b: Array) -> Array:
-    return backend_of(a).elementwise(function, (a, b), (False, False), ())[0]
+def _add_and_rectify(x: Array, bias: Array) -> Array:
+    return backend_of(x).elementwise(_rectified, (x, bias), (False, False), ())[0]
 
 
 def _rectified(x: Array, bias: Array) -> tuple[Array]:
     return (backend_of(x).relu(x + bias),)
-
-
-def _gated(g: Array, x: Array) -> tuple[Array]:
-    return (ops.namespace(x).where(x > 0, g, 0.0),)
 
 
 @dataclass(frozen=True)
