@@ -76,7 +76,8 @@ class JaxBackend(Backend):
     def value_and_grad(
         self, function: Callable[[list[Array]], Array], arrays: list[Array]
     ) -> tuple[Array, list[Array]]:
-        return jax.value_and_grad(function)(arrays)
+        value, pull_back = jax.vjp(function, arrays)
+        return value, pull_back(jnp.ones_like(value))[0]
 
     def adam(
         self,

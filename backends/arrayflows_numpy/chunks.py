@@ -39,8 +39,8 @@ def staggered(size: int) -> int:
 
 
 def count_pieces(rows: int, weights: Sequence[Array], width: int, threads: int) -> int:
-    """Carry out `Backend.count_pieces`. A gradient takes three products for one."""
-    threads = min(threads, _useful_threads(rows, weights, width, products=3))
+    """Carry out `Backend.count_pieces`."""
+    threads = min(threads, _useful_threads(rows, weights, width))
     rounds = math.ceil(rows / _cached_rows(weights, width) / threads)
     return min(threads * rounds, rows, MOST_PIECES)
 
@@ -51,9 +51,7 @@ def _cached_rows(weights: Sequence[Array], width: int) -> int:
     return max(chunk_rows(width, ENTRIES), min(FULL_ROWS, entries // max(width, 1)))
 
 
-def _useful_threads(
-    rows: int, weights: Sequence[Array], width: int, products: int = 1
-) -> int:
+def _useful_threads(rows: int, weights: Sequence[Array], width: int) -> int:
     work = row_work(weights, width)
     least = FEW_ROWS if work > row_work((), width) else 1  # an image is many columns
-    return max(min(products * rows * work // THREAD_WORK, rows // least), 1)
+    return max(min(rows * work // THREAD_WORK, rows // least), 1)

@@ -115,7 +115,8 @@ class TorchBackend(Backend):
             value = function(leaves)
             if not (leaves and value.requires_grad):
                 return value.detach(), [torch.zeros_like(x) for x in arrays]
-            gradients = torch.autograd.grad(value, leaves, materialize_grads=True)
+            seed = torch.ones_like(value)
+            gradients = torch.autograd.grad(value, leaves, seed, materialize_grads=True)
         return value.detach(), list(gradients)
 
     def adam(

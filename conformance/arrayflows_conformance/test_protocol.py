@@ -76,7 +76,8 @@ def test_a_bad_rng_is_refused(target: Target) -> None:
         target.backend.random("seed", target.device)
 
 
-def test_value_and_grad(target: Target) -> None:
+@pytest.mark.parametrize("axis", [None, 1], ids=["scalar", "vector"])
+def test_value_and_grad(axis: int | None, target: Target) -> None:
     backend = target.backend
     if not target.has_gradients:
         pytest.skip(f"{backend.name} has no gradients")
@@ -84,11 +85,11 @@ def test_value_and_grad(target: Target) -> None:
     def function(arrays: list[Array]) -> Array:
         assert backend.is_traced(arrays)
         x, shared, _unused = arrays
-        return backend.xp.sum(x * backend.stop_gradient(x) * shared)
+        return backend.xp.sum(x * backend.stop_gradient(x) * shared, axis=axis)
 
     arrays = [target.put(x) for x in (X, X[-1], X)]
     value, gradients = backend.value_and_grad(function, arrays)
-    expected = [np.sum(X**2 * X[-1]), X * X[-1], np.sum(X**2, axis=0), 0 * X]
+    expected = [np.sum(X**2 * X[-1], axis), X * X[-1], np.sum(X**2, axis=0), 0 * X]
     target.expect("operations", target.fetch([value, *gradients]), expected)
 
 

@@ -19,7 +19,7 @@ from arrayflows.backend import Array
 def value_and_grad(
     cls: type[Node], function: Callable[[list[Array]], Array], arrays: Sequence[Array]
 ) -> tuple[Array, list[Array]]:
-    """Evaluate a scalar function of `arrays`, and its gradient for each."""
+    """Carry out `Backend.value_and_grad`."""
     start = cls(None).time
     inputs = [
         record("positive", _itself, (x,)) if isinstance(x, Node) else cls(x)

@@ -123,7 +123,7 @@ class Backend(ABC):
     def value_and_grad(
         self, function: Callable[[list[Array]], Array], arrays: list[Array]
     ) -> tuple[Array, list[Array]]:
-        """Evaluate a scalar function of `arrays`, and its gradient for each."""
+        """Evaluate a function of `arrays`, and for each the gradient of its sum."""
         raise NotImplementedError(
             f"The {self.name} backend has no gradients, so it cannot train. Fit on "
             f"another backend, then move the flow here with .to({self.name!r})."

@@ -58,12 +58,9 @@ class Target:
         return self._differentiate((), x)
 
     def _differentiate(self, _: tuple[()], x: Array) -> tuple[Array, Array]:
-        backend = backend_of(x)
-        ones = backend.xp.ones_like(ops.sum_last(x, x.ndim - 1))
-        # The gradient in a row's factor is its value, so one pass gives both.
-        values, slopes = backend.value_and_grad(
-            lambda pair: backend.xp.sum(pair[0] * self.values(pair[1])), [ones, x]
-        )[1]
+        values, (slopes,) = backend_of(x).value_and_grad(
+            lambda draws: ops.astype(self.values(*draws), x.dtype), [x]
+        )
         return values, slopes
 
     def check(self, x: Array) -> None:
