@@ -1,5 +1,7 @@
 """Distributions assembled by hand reach the maximum likelihood in any units."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from helpers import host
@@ -157,6 +159,24 @@ def test_a_fitted_flow_or_one_on_another_base_follows_the_data():
         near = score(fit(start, x, **options), x)
         far = score(fit(start, 1000 + 50 * x, **options), 1000 + 50 * x)
         assert far + 2 * np.log(50) == pytest.approx(near, abs=0.15)
+
+
+def test_a_few_large_rows_are_not_repeated():
+    x = np.random.default_rng(0).normal(size=(4, 100, 100))
+    peaks = []
+    for options in {"learning_rate": 0.003}, {}:
+        tracemalloc.start()
+        fit(af.Repeat(af.Normal(), x.shape[1:]), x, epochs=1, batch_size=2, **options)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 20 * x.nbytes
+
+
+def test_one_heavy_row_does_not_set_the_units():
+    x, weights = 1e3 * noise(2), np.ones(500)
+    weights[7] = 1e5
+    fitted = fit(small_flow(), x, weights=weights, epochs=1, batch_size=500)
+    np.testing.assert_allclose(fitted.bijection.layers[-1].scale, 1e3, rtol=0.1)
 
 
 def test_a_fit_in_units_resumes_and_saves(tmp_path):

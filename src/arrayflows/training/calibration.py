@@ -5,7 +5,6 @@ moments of each. Such a layer has a property `needs_calibration`, and a method
 `calibrated(mean, spread, inverse)`, for those of its input. Both return a replacement.
 """
 
-import math
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,13 +28,15 @@ Moments = tuple[np.ndarray, np.ndarray]  # the mean and the standard deviation
 UNIT_ROWS = 200
 # This share of them at each end is pulled in first, so that no outlier sets a unit.
 STRAY = 0.02
+# This share of them, the heaviest, count alike, so that no weight sets one either.
+HEAVY = 0.1
 # Training soon learns a mean up to this size, and a spread between these two.
 REACH, FINEST = 3.0, 0.1
 
 
 def calibrate(flow: D, source: Source, group: Group) -> D:
     """Set whatever asks for it, each part after those that the data meets first."""
-    return _with_layers_set(_in_units(flow, source, group), source, group)
+    return _with_layers_set(_with_units_set(flow, source, group), source, group)
 
 
 def is_untrained(layer: Bijection) -> bool:
@@ -52,21 +53,21 @@ def units_for(mean: np.ndarray, spread: np.ndarray) -> Moments:
 
 
 def even_rows(source: Source) -> Rows:
-    """The first rows, each repeated in proportion to its weight, on the host."""
+    """The first rows on the host, drawn again in proportion to their weights."""
     rows = _first_rows(source, UNIT_ROWS)
-    total = np.asarray(rows.weights, np.float64).cumsum()
-    count = rows.length * math.ceil(UNIT_ROWS / rows.length)
-    marks = (np.arange(count) + 0.5) * total[-1] / count
+    weights = np.asarray(rows.weights, np.float64)
+    total = weights.clip(max=np.quantile(weights, 1 - HEAVY, method="lower")).cumsum()
+    marks = (np.arange(rows.length) + 0.5) * total[-1] / rows.length
     return rows._replace(weights=None).take(np.searchsorted(total, marks))
 
 
 def bulk_moments(table: np.ndarray, group: Group) -> Moments:
     """The moments of each column, with its outliers pulled in."""
     x, stray = np.sort(table, axis=0), int(STRAY * len(table))
-    return _moments(x.clip(x[stray], x[-1 - stray]), group)
+    return _plain_moments(x.clip(x[stray], x[-1 - stray]), group)
 
 
-def _in_units(flow: Any, source: Source, group: Group) -> Any:
+def _with_units_set(flow: Any, source: Source, group: Group) -> Any:
     if not getattr(flow, "needs_units", False):
         return flow
     x, context, _ = even_rows(source).map(lambda table: bulk_moments(table, group))
@@ -105,11 +106,13 @@ class _Probe:
         return getattr(self.layer, name)
 
     def push(self, x: Array, context: Array | None) -> tuple[Array, Array]:
-        self.layer = self.layer.calibrated(*_moments(x, self._group), inverse=False)
+        moments = _plain_moments(x, self._group)
+        self.layer = self.layer.calibrated(*moments, inverse=False)
         return self.layer.push(x, context)
 
     def pull(self, y: Array, context: Array | None) -> tuple[Array, Array]:
-        self.layer = self.layer.calibrated(*_moments(y, self._group), inverse=True)
+        moments = _plain_moments(y, self._group)
+        self.layer = self.layer.calibrated(*moments, inverse=True)
         return self.layer.pull(y, context)
 
 
@@ -124,7 +127,7 @@ def _first_rows(source: Source, least: int) -> Rows:
     return Rows.joined(parts)
 
 
-def _moments(x: Array, group: Group) -> Moments:
+def _plain_moments(x: Array, group: Group) -> Moments:
     """The mean and standard deviation of each entry of the last axis.
 
     An entry that is constant but for rounding has a spread of 1.
