@@ -105,7 +105,7 @@ def test_a_non_finite_loss_never_reaches_the_weights(backend):
 
 def test_a_fit_that_cannot_go_on_says_so(backend):
     with pytest.raises(FloatingPointError, match="cannot go on: in epoch 1"):
-        fit(small_flow(base=af.Normal(1.0, 1.0)), 1e30 * table(), learning_rate=0.003)
+        fit(small_flow(base=af.Normal(1.0, 1.0)), 1e30 * table())
     with pytest.raises(FloatingPointError, match="held-out loss was never finite"):
         fit(small_flow(), table(), validation=1e30 * table())
     with pytest.warns(RuntimeWarning, match="cannot go on.*weights of epoch 3"):
@@ -143,7 +143,7 @@ def test_a_plain_function_runs_eagerly(backend):
     flow = af.Transformed(
         af.Normal((2,), (2,)), af.Coupling([True, False], conditioner)
     )
-    _, history = fit(flow, table(), epochs=4, validation=0, learning_rate=0.003)
+    _, history = fit(flow, table(), epochs=4, validation=0)
     assert calls == [(256, 1)] * 4
     assert history.train[-1] < history.train[0]
 

@@ -9,6 +9,7 @@ from scipy import stats
 from small import small_flow, table, weights_of
 
 import arrayflows as af
+from arrayflows.training import units
 
 UNITS = pytest.mark.parametrize(
     ("mean", "spread"), [(100, 5), (2.5, 1), (-3e7, 1e6), (1e-5, 1e-6), (0, 1e4)]
@@ -94,6 +95,9 @@ MIXTURES = {
     "batch": lambda: af.Mixture(af.Normal([-1.0, 1.0], (2,))),
     "sequence": lambda: af.Mixture([af.Normal(-1.0), af.Normal(1.0)]),
     "well begun": lambda: af.Mixture([af.Normal(990.0, 2.0), af.Normal(1010.0, 2.0)]),
+    "fixed shifts": lambda: af.Mixture(
+        [af.Shift(af.Const(at))(af.Normal()) for at in (-1.0, 1.0)]
+    ),
 }
 
 
@@ -106,9 +110,10 @@ def test_a_mixture_finds_both_modes(name):
     assert score(fit(MIXTURES[name](), x), x) == pytest.approx(best, abs=2e-3)
 
 
-def test_data_outside_one_components_support():
+@pytest.mark.parametrize("scale", [1.0, 10.0])
+def test_data_outside_one_components_support(scale):
     x = 100 * noise()
-    fitted = fit(af.Mixture([af.LogNormal(), af.Normal()]), x)
+    fitted = fit(af.Mixture([af.LogNormal(), af.Normal(0.0, scale)]), x)
     assert score(fitted, x) > stats.norm(x.mean(), x.std()).logpdf(x).mean() - 0.05
 
 
@@ -152,13 +157,18 @@ def test_actnorm_is_not_started_again():
     np.testing.assert_allclose(weights_of(again), weights_of(first), atol=0.01)
 
 
-def test_a_fitted_flow_or_one_on_another_base_follows_the_data():
-    x, options = table(), {"epochs": 300}
-    x = (x - x.mean(axis=0)) / x.std(axis=0)
-    for start in fit(small_flow(), x, epochs=5), small_flow(base=af.StudentT(4.0)):
-        near = score(fit(start, x, **options), x)
-        far = score(fit(start, 1000 + 50 * x, **options), 1000 + 50 * x)
-        assert far + 2 * np.log(50) == pytest.approx(near, abs=0.15)
+@pytest.mark.parametrize("shift", [1.5, 1000])
+def test_a_ready_made_flow_keeps_to_its_own_rule(shift):
+    fitted, x = fit(small_flow(), table(), epochs=2), table() + shift
+    for start in small_flow(), small_flow(base=af.StudentT(4.0)), fitted:
+        as_they_stand = fit(start, x, epochs=2, learning_rate=0.003)
+        assert (weights_of(fit(start, x, epochs=2)) == weights_of(as_they_stand)).all()
+
+
+def test_an_image_flow_is_not_searched_for_ends(monkeypatch):
+    monkeypatch.delattr(units, "ends_of")
+    images = np.random.default_rng(0).integers(0, 256, (4, 4, 4, 1), dtype=np.uint8)
+    fit(af.Glow((4, 4, 1), scales=1, steps=1, hidden=4), images, epochs=1)
 
 
 def test_a_few_large_rows_are_not_repeated():
@@ -177,6 +187,135 @@ def test_one_heavy_row_does_not_set_the_units():
     weights[7] = 1e5
     fitted = fit(small_flow(), x, weights=weights, epochs=1, batch_size=500)
     np.testing.assert_allclose(fitted.bijection.layers[-1].scale, 1e3, rtol=0.1)
+
+
+def test_a_fixed_layer_runs_on_the_flows_backend(backend):
+    class Sinh(af.ScalarBijection):
+        def transform(self, x):
+            return backend.xp.sinh(x)
+
+        def untransform(self, y):
+            return backend.xp.asinh(y)
+
+        def log_derivative(self, x, y):
+            return backend.xp.log(backend.xp.cosh(x))
+
+    z = 12 + 0.5 * noise()
+    fitted = fit(Sinh()(af.Normal()).to(backend), np.sinh(z)).base
+    assert float(fitted.loc) == pytest.approx(z.mean(), abs=0.005)
+
+
+def test_a_last_function_gets_its_backends_arrays_and_the_context(backend):
+    last = af.Coupling([True, False], lambda _, c: af.Shift(backend.xp.tanh(c)))
+    z, context = noise(2), np.linspace(-3, 3, 500)[:, None]
+    start = last(af.Normal((2,), (2,))).to(backend)
+    x = z + [0, 1] * np.tanh(context)
+    _, history = af.fit(
+        start, x, context=context, epochs=1, validation=0, progress=False
+    )
+    expected = -stats.norm.logpdf(z).sum() / len(z)
+    assert history.train[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_outside_weights_are_refused_before_they_are_called():
+    class Network(af.Module):
+        weight: np.ndarray
+
+        def __call__(self, x):
+            raise AssertionError
+
+    class Through(af.ScalarBijection):
+        function: object
+
+        def untransform(self, y):
+            return self.function(y)
+
+    network = Network(np.ones(1))
+    with pytest.raises(TypeError, match="uses a Network"):
+        fit(Through(lambda y: network(y))(af.Normal()), noise())
+
+
+@pytest.mark.parametrize("x", [5 + noise(), 0.1 * noise()[:3]], ids=["far", "few"])
+def test_the_given_weights_compete_with_the_moved_ones(x):
+    fitted = fit(af.Normal(), x, validation=noise())
+    assert score(fitted, noise()) >= stats.norm.logpdf(noise()).mean() - 1e-12
+
+
+@pytest.mark.parametrize("start", [1.0, 90.0])
+def test_a_positive_location(start):
+    x = 100 + 5 * noise()
+    fitted = fit(af.Normal(af.positive_parameter(start), 5.0), x)
+    assert fitted.loc == pytest.approx(x.mean(), abs=0.05)
+
+
+def test_a_positive_location_is_not_moved_below_zero():
+    x = -100 + noise()
+    fitted = fit(af.Normal(af.positive_parameter(1.0)), x, epochs=1)
+    assert fitted.loc == pytest.approx(1, abs=0.006)
+
+
+def test_components_move_in_their_own_spaces():
+    x = np.exp(10 + 0.1 * noise())
+    start = af.Mixture([af.LogNormal(), af.Normal()])
+    logarithmic, plain = fit(start, x, epochs=1).components
+    assert logarithmic.loc == pytest.approx(np.log(x).mean(), abs=0.02)
+    assert plain.loc == pytest.approx(x.mean(), abs=0.2 * x.std())
+
+
+def over(layer, width):
+    return layer(af.Normal(af.Const(0.0), af.Const(width)))
+
+
+def with_outliers(every):
+    return 0.5 + np.where(np.arange(500) % every == 1, 30, 1e-4) * noise()
+
+
+NORMAL_FITS = {
+    "scale over a narrow base": (over(af.Scale(1.0), 0.01), 0.015 * noise()),
+    "affine over a narrow base": (over(af.Affine(0.0, 1.0), 1e-3), 1.5e-3 * noise()),
+    "scale undone by the base": (over(af.Affine(0.0, 1e-3), 1e3), 0.5 + noise()),
+    "outliers": (af.Normal(), with_outliers(100)),
+    "one outlier": (af.Normal(), with_outliers(500)),
+}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("name", NORMAL_FITS)
+def test_data_does_not_set_the_steps_of_a_start_that_stays(name, seed):
+    start, x = NORMAL_FITS[name]
+    best = stats.norm(x.mean(), x.std()).logpdf(x).mean()
+    assert score(fit(start, x, seed=seed), x) == pytest.approx(best, abs=2e-3)
+
+
+@pytest.mark.parametrize("gap", [1e4, 1e6])
+def test_distant_components_step_in_their_own_widths(gap):
+    low, high = noise()[:250], gap + noise()[250:]
+    x = np.concatenate([low, high])
+    each = [stats.norm(part.mean(), part.std()).pdf(x) for part in (low, high)]
+    fitted = fit(af.Mixture(af.Normal([0.5, gap - 0.5], [2.0, 2.0])), x)
+    best = np.log(np.mean(each, axis=0)).mean()
+    assert score(fitted, x) == pytest.approx(best, abs=2e-3)
+
+
+def test_a_shared_location_suits_its_narrowest_column():
+    x = 1 + [1, 1e4] * noise(2)
+    fitted = fit(af.Normal(0.0, [1.0, 1000.0]), x)
+    assert fitted.loc == pytest.approx(x[:, 0].mean(), abs=0.01)
+    np.testing.assert_allclose(fitted.scale, x.std(axis=0), rtol=0.01)
+
+
+def test_a_subclass_is_moved_only_if_it_keeps_the_mathematics():
+    class Wide(af.Normal):
+        def __init__(self):
+            super().__init__(0.0, 2.0)
+
+    class Mirrored(af.Normal):
+        def log_density(self, x, context):
+            return super().log_density(-x, context)
+
+    x = 100 + 1e3 * noise()
+    assert fit(Wide(), x).loc == pytest.approx(x.mean(), abs=10)
+    np.testing.assert_allclose(weights_of(fit(Mirrored(), x, epochs=1)), 0, atol=0.006)
 
 
 def test_a_fit_in_units_resumes_and_saves(tmp_path):

@@ -105,7 +105,7 @@ class FlowDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
     def _standardised(
         self, rows: np.ndarray, names: Names, weights: np.ndarray | None, seed: int
     ) -> tuple[Distribution, History]:
-        # `fit` standardises only ready-made flows, and only after casting to float32.
+        # `fit` sets units only for columns far from standard, and after casting them.
         scaler = StandardScaler()
         standard = np.asarray(scaler.fit_transform(rows, sample_weight=weights))
         counted = len(rows) if weights is None else np.count_nonzero(weights)

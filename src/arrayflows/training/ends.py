@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from arrayflows import ops
 from arrayflows.backend import Array
 from arrayflows.bijections import Affine, Bijection, Chain, Scale, Shift
 from arrayflows.bijections.linear import OperatorLinear
@@ -15,15 +14,16 @@ from arrayflows.distributions.product import Independent, Repeat
 from arrayflows.distributions.scalar import LocationScale
 from arrayflows.distributions.transformed import Transformed
 from arrayflows.params import parameters
+from arrayflows.tree import Module, is_built_in, stored
 
-Route = tuple[Callable[[Array], Array], ...]
+Route = tuple[Bijection | Callable[[Array], Array], ...]
 
 
 class End(NamedTuple):
     """A map location + scale · u, after which nothing is trained.
 
     Attributes:
-        route: The steps that bring rows of data to it, lined up with its parameters.
+        route: The fixed layers and changes of axes between the data and it.
         location, scale: The dotted paths of the two fields, where it has them.
         matrix: Whether the scale is a matrix.
         set_once: Whether it is a layer such as `ActNorm`, which has its own start.
@@ -35,9 +35,23 @@ class End(NamedTuple):
     matrix: bool = False
     set_once: bool = False
 
+    @property
+    def space(self) -> list[type]:
+        """The kinds of layers on its route that do more than change the units."""
+        layers = [step for step in self.route if isinstance(step, Bijection)]
+        return [type(x) for x in layers if not isinstance(x, Affine | Shift | Scale)]
+
+    def reached_by(self, x: Array) -> Array:
+        """Rows of data as they arrive, lined up with its parameters."""
+        for step in self.route:
+            x = step.inverse(x) if isinstance(step, Bijection) else step(x)
+        return x
+
 
 def ends_of(part: Any, at: str = "", route: Route = ()) -> Iterator[End]:
     """Yield a distribution's end, if it has one, or those of a mixture's components."""
+    if not _is_known(part):
+        return
     if isinstance(part, LocationScale):
         yield End(route, f"{at}loc", f"{at}scale")
     elif isinstance(part, Independent):
@@ -49,7 +63,7 @@ def ends_of(part: Any, at: str = "", route: Route = ()) -> Iterator[End]:
         for index, component in enumerate(part.components):
             yield from ends_of(component, f"{at}components.{index}.", route)
     elif isinstance(part, Mixture):
-        step = partial(np.expand_dims, axis=-1 - len(part.event_shape))
+        step = partial(_with_axis, axis=-1 - len(part.event_shape))
         yield from ends_of(part.components, f"{at}components.", (*route, step))
     elif isinstance(part, Transformed):
         yield from _ends_of_flow(part, at, route)
@@ -58,39 +72,50 @@ def ends_of(part: Any, at: str = "", route: Route = ()) -> Iterator[End]:
 def _ends_of_flow(flow: Transformed, at: str, route: Route) -> Iterator[End]:
     layers = list(_layers(flow.bijection, f"{at}bijection."))
     while layers and not parameters(fixed := layers[-1][1]):
-        if fixed.context_size:
+        if fixed.context_size != 0:
             return
-        route = (*route, fixed.inverse)
+        route = (*route, fixed)
         layers.pop()
     if not layers:
         yield from ends_of(flow.base, f"{at}base.", route)
         return
     path, last = layers.pop()
-    if isinstance(last, Affine):
+    if isinstance(last, Affine) and _is_known(last):
         once = hasattr(last, "needs_calibration")
         yield End(route, f"{path}shift", f"{path}scale", set_once=once)
-    elif isinstance(last, Shift):
-        scale = _scale(*layers[-1]) if layers else ()
-        yield End(route, f"{path}shift", *scale)
-    elif scale := _scale(path, last):
-        yield End(route, None, *scale)
+    elif isinstance(last, Shift) and _is_known(last):
+        end = _scaling(*layers[-1], route) if layers else None
+        yield (end or End(route))._replace(location=f"{path}shift")
+    elif end := _scaling(path, last, route):
+        yield end
 
 
 def _layers(bijection: Bijection, at: str) -> Iterator[tuple[str, Bijection]]:
-    if not isinstance(bijection, Chain):
+    if not (isinstance(bijection, Chain) and _is_known(bijection)):
         yield at, bijection
         return
     for index, layer in enumerate(bijection.layers):
         yield from _layers(layer, f"{at}layers.{index}.")
 
 
-def _scale(at: str, layer: Bijection) -> tuple[Any, ...]:
-    """The `scale` and `matrix` of an `End`, if this layer only scales."""
-    match layer:
+def _scaling(at: str, layer: Bijection, route: Route) -> End | None:
+    """The end that a layer makes, if it only scales."""
+    match layer if _is_known(layer) else None:
         case Scale():
-            return f"{at}scale", False
-        case OperatorLinear(operator=DiagonalOperator()):
-            return f"{at}operator.diagonal", False
-        case OperatorLinear(operator=TriangularOperator()):
-            return f"{at}operator.matrix", True
-    return ()
+            return End(route, scale=f"{at}scale")
+        case OperatorLinear(operator=DiagonalOperator() as own) if _is_known(own):
+            return End(route, scale=f"{at}operator.diagonal")
+        case OperatorLinear(operator=TriangularOperator() as own) if _is_known(own):
+            return End(route, scale=f"{at}operator.matrix", matrix=True)
+    return None
+
+
+def _is_known(part: Module) -> bool:
+    """Whether its methods are all built in. A user's may give a field another sense."""
+    own = [cls for cls in type(part).__mro__ if not is_built_in(cls)]
+    names = {name for cls in own for name in vars(cls) if not name.startswith("__")}
+    return names <= stored(part).keys()
+
+
+def _with_axis(x: Array, axis: int) -> Array:
+    return ops.namespace(x).expand_dims(x, axis=axis)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from arrayflows import checks
@@ -18,12 +19,13 @@ from arrayflows.training.history import History
 from arrayflows.training.loop import Loop
 from arrayflows.training.noisy import Stream
 from arrayflows.training.objective import Dropped, WithDropout, negative_log_likelihood
+from arrayflows.training.opaque import refuse_outside_weights
 from arrayflows.training.prepare import meet, require_spread, train_and_held_out
 from arrayflows.training.recipe import recipe_of
 from arrayflows.training.rows import Rows
 from arrayflows.training.step import Smoothing, Stepper
 from arrayflows.training.stopping import Alarm, Stopping, schedule
-from arrayflows.training.units import in_units, out_of_units
+from arrayflows.training.units import adapted_to_data, is_hand_built, with_plain_steps
 
 D = TypeVar("D", bound=Distribution)
 
@@ -56,6 +58,8 @@ def fit(
     Returns a new flow, with the weights that did best on the held-out rows, and a
     `History`. Ctrl-C ends the fit early, and returns the best weights so far.
     An image flow takes pixels, and has its own defaults for the settings left as None.
+    A hand-built distribution's last location and scale start at the data and step in
+    its units. A `learning_rate`, `l2` or `weight_decay` trains them as they stand.
 
     Args:
         flow: Any distribution with parameters. One in NumPy moves to its data.
@@ -108,8 +112,9 @@ def fit(
     )
     if (dropout := _zero_or_positive(dropout, "dropout")) >= 1:
         raise ValueError(f"dropout must be in [0, 1), not {dropout}.")
-    # These settings speak of the parameters as they stand.
-    in_own_units = learning_rate is not None or l2 or weight_decay
+    refuse_outside_weights(flow)  # before anything calls them
+    # These three settings speak of the parameters as they stand.
+    adapt = is_hand_built(flow) and learning_rate is None and not (l2 or weight_decay)
     home, device = home_of(flow)
     backend = home if distributed else stand_in_for(flow, home, device) or home
     flow = flow if backend is home else flow.to(backend)
@@ -143,27 +148,34 @@ def fit(
                 [flow_digest(flow), form.columns, form.context_columns, *settings],
                 "Every process must pass the same flow, columns and settings to fit.",
             )
+        stepper_for = partial(
+            Stepper,
+            objective=Dropped(dropout) if dropout else negative_log_likelihood,
+            max_norm=max_norm,
+            group=group,
+            rows=dealt.size,
+            smoothing=smoothing,
+        )
+        keeper = held_out = None
+        if held:
+            dealt = Batches(held, batch_size, seed, device, group)
+            held_out = recipe.source(dealt, Stream.HELD_OUT)
         start = calibrate(unnamed, batches, group)
-        if not in_own_units:
-            start = in_units(start, batches, group)
+        if adapt:
+            start = adapted_to_data(start, batches, held_out, stepper_for, group)
         if dropout:
             batches = WithDropout(batches, flow)
-        objective = Dropped(dropout) if dropout else negative_log_likelihood
-        stepper = Stepper(start, objective, max_norm, group, dealt.size, smoothing)
-        keeper = held_out = None
+        stepper = stepper_for(start)
         if checkpoint is not None:
             origin = origin_of(flow, settings, seed, [train, held], group)
             keeper = Keeper(checkpoint, origin, stepper)
 
-        if held:
-            dealt = Batches(held, batch_size, seed, device, group)
-            held_out = recipe.source(dealt, Stream.HELD_OUT)
         alarm = Alarm(time_limit, started, group)
         if checkpoint is None and not callable(learning_rate):
             rate = alarm.cooled(rate)
         loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
         fitted, history = loop.train(progress)
-        fitted = out_of_units(fitted)
+        fitted = with_plain_steps(fitted)
     fitted = fitted if backend is home else fitted.to(home, device=device)
     return with_names(fitted, form.columns, form.context_columns), history
 
