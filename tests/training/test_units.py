@@ -318,6 +318,14 @@ def test_a_subclass_is_moved_only_if_it_keeps_the_mathematics():
     np.testing.assert_allclose(weights_of(fit(Mirrored(), x, epochs=1)), 0, atol=0.006)
 
 
+@pytest.mark.parametrize("rates", [(None, 0.003), (0.003, None)])
+def test_a_checkpoint_knows_whether_its_fit_was_in_units(tmp_path, rates):
+    x, saved = 100 + 5 * noise(), {"epochs": 2, "checkpoint": tmp_path / "checkpoint"}
+    fit(af.Normal(), x, learning_rate=rates[0], **saved)
+    with pytest.raises(ValueError, match="different settings"):
+        fit(af.Normal(), x, learning_rate=rates[1], **saved)
+
+
 def test_a_fit_in_units_resumes_and_saves(tmp_path):
     x, saved = 100 + 5 * noise(), {"epochs": 20, "checkpoint": tmp_path / "checkpoint"}
     fit(af.Normal(), x, time_limit=1e-9, **saved)

@@ -141,6 +141,7 @@ def fit(
             flip,
             smoothing,
             dropout,
+            adapt,
         ]
         if group.size > 1:
             require_alike(
