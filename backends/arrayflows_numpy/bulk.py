@@ -25,8 +25,6 @@ ROWS, BYTES = 2**9, 2**28
 NARROW = 64
 # The outputs of a layer that repay transposing its input, for its weight's gradient.
 TALL = 24
-# The entries of a weight that stays in cache while the loop reads it across its rows.
-CACHED = 2**18
 
 _active = ContextVar("arrayflows_bulk", default=False)
 
@@ -94,8 +92,8 @@ class _Layer:
 
     def pull_back(self, g: Array, weight: Array, columns: Array, _: Array) -> Any:
         return (
-            _product(g, columns.mT, by_loop=len(weight) >= TALL),
-            _product(weight.mT, g, by_loop=weight.size <= CACHED),
+            _product(g, columns.mT) if len(weight) >= TALL else g @ columns.mT,
+            _product(weight.mT, g),
             g @ np.ones(g.shape[1], g.dtype),
         )
 
@@ -103,7 +101,6 @@ class _Layer:
 _layer = cache(_Layer)
 
 
-def _product(left: Array, right: Array, by_loop: bool) -> Array:
-    no_bias = np.zeros(len(left), left.dtype)
-    result = dense(left, right, no_bias, None) if by_loop else None
+def _product(left: Array, right: Array) -> Array:
+    result = dense(left, right, np.zeros(len(left), left.dtype), None)
     return left @ right if result is None else result

@@ -78,7 +78,7 @@ def test_shapes_that_the_loop_would_overrun_are_left_to_numpy(shapes):
 
 
 @pytest.mark.parametrize("outputs", [7, bulk.TALL + 1])
-@pytest.mark.parametrize("inputs", [3, 37, bulk.CACHED // bulk.TALL])
+@pytest.mark.parametrize("inputs", [3, 37, 300])
 def test_gradients_pass_through_the_active_units_alone(tile, outputs, inputs):
     shapes = (outputs, inputs), (inputs, 41), (outputs,), (outputs, 41)
     *arrays, seed = whole_numbers(np.random.default_rng(0), np.float64, *shapes)

@@ -60,10 +60,27 @@ def store(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.inttoptr(address, POINTER), align=1)
 
 
+def prefetch(builder: Any, address: Any) -> None:
+    """Start to bring an address into the cache. It need not be a valid one."""
+    module, flag, name = builder.module, ir.IntType(32), "llvm.prefetch.p0"
+    if name not in module.globals:
+        ir.Function(
+            module, ir.FunctionType(ir.VoidType(), [POINTER, *[flag] * 3]), name
+        )
+    to_read, nearest, data = flag(0), flag(3), flag(1)
+    pointer = builder.inttoptr(address, POINTER)
+    builder.call(module.globals[name], [pointer, to_read, nearest, data])
+
+
 def step(builder: Any, address: Any, count: Any, stride: Any = 8) -> Any:
     """address + count · stride, where the last two may be Python integers."""
     count, stride = [WORD(x) if isinstance(x, int) else x for x in (count, stride)]
     return builder.add(address, builder.mul(count, stride))
+
+
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """The maximum of two words."""
+    return builder.select(builder.icmp_signed(">", a, b), a, b)
 
 
 def word(builder: Any, address: Any, *indices: Any) -> Any:

@@ -17,6 +17,7 @@ from arrayflows_numpy.native.llvm import (
     WORD,
     compile_function,
     counting,
+    larger,
     load,
     step,
     store,
@@ -66,8 +67,8 @@ def _most_operands(builder: Any, table: Any, count: Any) -> Any:
     most = builder.alloca(WORD)
     builder.store(WORD(0), most)
     with counting(builder, count) as index:
-        pair = word(builder, table, index, 5), builder.load(most)
-        builder.store(builder.select(builder.icmp_signed(">", *pair), *pair), most)
+        operands = word(builder, table, index, 5)
+        builder.store(larger(builder, operands, builder.load(most)), most)
     return builder.load(most)
 
 

@@ -20,7 +20,9 @@ from arrayflows_numpy.native.llvm import (
     counting,
     covering,
     intrinsic,
+    larger,
     load,
+    prefetch,
     splat,
     step,
     store,
@@ -92,6 +94,9 @@ def _loop(dtype: np.dtype, height: int, width: int, rectify: bool) -> Loop:
             builder, strides, 5
         )
 
+        # A large weight arrives too late, unless a later tile's is fetched meanwhile.
+        pace = larger(builder, weight_column, WORD(height * itemsize))
+
         def entry(*place: Any) -> Any:
             return splat(builder, load(builder, step(builder, *place), scalar), vector)
 
@@ -102,7 +107,9 @@ def _loop(dtype: np.dtype, height: int, width: int, rectify: bool) -> Loop:
             source, target = [step(builder, x, at, itemsize) for x in (columns, result)]
             rows = [builder.add(top, WORD(i)) for i in range(height)]
             starts = [step(builder, weight, row, weight_row) for row in rows]
+            ahead = step(builder, starts[0], 2 * height, weight_row)
             with counting(builder, inputs) as k:
+                prefetch(builder, step(builder, ahead, k, pace))
                 line = load(builder, step(builder, source, k, columns_row), vector)
                 totals = [carried(builder, k, zero) for _ in rows]
                 for total, start in zip(totals, starts, strict=True):
