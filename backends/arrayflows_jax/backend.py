@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
+from arrayflows import ops
 from arrayflows.backend import Array, Backend, Program, Random
 from arrayflows.backend.group import Group
 from arrayflows.backend.protocol import ADAM_DECAYS, ADAM_EPSILON
@@ -87,12 +88,13 @@ class JaxBackend(Backend):
         square: Array,
         count: Array,
         learning_rate: Array,
+        factor: Array,
     ) -> tuple[Array, Array, Array]:
         import optax  # slow to import, and only training needs it
 
         state = optax.ScaleByAdamState(jnp.astype(count - 1, jnp.int32), mean, square)
         direction, state = optax.scale_by_adam(*ADAM_DECAYS, ADAM_EPSILON).update(
-            gradient, state
+            ops.scaled(gradient, factor), state
         )
         return weights - learning_rate * direction, state.mu, state.nu
 

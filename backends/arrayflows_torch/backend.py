@@ -12,6 +12,7 @@ import torch
 from torch.optim.adam import adam
 from torch.utils._python_dispatch import _disable_current_modes
 
+from arrayflows import ops
 from arrayflows.autodiff.replay import replaying
 from arrayflows.backend import Array, Backend, Program, Random, Shape
 from arrayflows.backend.group import Group
@@ -127,7 +128,9 @@ class TorchBackend(Backend):
         square: Array,
         count: Array,
         learning_rate: Array,
+        factor: Array,
     ) -> tuple[Array, Array, Array]:
+        (gradient,) = self.elementwise(_scaled, (gradient, factor), (False, False), ())
         weights, mean, square = weights.clone(), mean.clone(), square.clone()
         adam(
             [weights],
@@ -292,3 +295,7 @@ def _may_use_tf32() -> bool:
 
 def _describe(x: Array) -> Any:
     return x.shape, x.stride(), x.dtype
+
+
+def _scaled(gradient: Array, factor: Array) -> tuple[Array]:
+    return (ops.scaled(gradient, factor),)

@@ -93,11 +93,13 @@ def test_value_and_grad(axis: int | None, target: Target) -> None:
     target.expect("operations", target.fetch([value, *gradients]), expected)
 
 
-def test_adam(target: Target) -> None:
+@pytest.mark.parametrize("factor", [0.5, 0.0])
+def test_adam(factor: float, target: Target) -> None:
     if not target.has_gradients:
         pytest.skip(f"{target.backend.name} has no gradients")
     weights, gradient, mean = target.rounded(X.T)
-    given = [weights, gradient, mean, mean**2 + 1, 3.0, 0.125]
+    raw, gradient = gradient if factor else gradient * np.nan, factor * gradient
+    given = [weights, raw, mean, mean**2 + 1, 3.0, 0.125, factor]
     arguments = [target.put(x) for x in given]
     results = target.fetch(target.backend.adam(*arguments))
     square = 0.999 * (mean**2 + 1) + 0.001 * gradient**2

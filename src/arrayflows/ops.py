@@ -28,6 +28,11 @@ def relu(x: Array) -> Array:
     return backend_of(x).relu(x)
 
 
+def scaled(x: Array, factor: Array) -> Array:
+    """factor · x, for a factor of at least zero. Zero clears even a NaN."""
+    return namespace(x).where(factor > 0, x * factor, 0.0)
+
+
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), accurate in both tails."""
     return backend_of(x).sigmoid(x)

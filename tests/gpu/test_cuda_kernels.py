@@ -125,7 +125,7 @@ def test_adam_first_moves_each_weight_by_the_rate(through_kernels, dtype):
     weights, gradient = normal(2, 300, dtype=dtype)
     zeros, count, rate = 0 * weights, np.array(1, dtype), np.array(0.5, dtype)
     actual, _ = through_kernels(
-        lambda: NUMPY.adam(weights, gradient, zeros, zeros, count, rate)
+        lambda: NUMPY.adam(weights, 4 * gradient, zeros, zeros, count, rate, rate / 2)
     )
     close(actual[0], weights - rate * gradient / (abs(gradient) + 1e-8))
     close(actual[1] * 10, gradient)

@@ -44,10 +44,12 @@ class TapeBackend(Backend):
         square: Array,
         count: Array,
         learning_rate: Array,
+        factor: Array,
     ) -> tuple[Array, Array, Array]:
         first, second = [-self.xp.expm1(math.log(x) * count) for x in ADAM_DECAYS]
-        operands = weights, gradient, mean, square, learning_rate / first, 1 / second
-        weights, mean, square = self.elementwise(_adam, operands, (False,) * 6, ())
+        numbers = learning_rate / first, 1 / second, factor
+        operands = weights, gradient, mean, square, *numbers
+        weights, mean, square = self.elementwise(_adam, operands, (False,) * 7, ())
         return weights, mean, square
 
     def stop_gradient(self, x: Array) -> Array:
@@ -147,9 +149,10 @@ def _adam(
     square: Array,
     rate: Array,
     boost: Array,
+    factor: Array,
 ) -> tuple[Array, Array, Array]:
     """Kingma and Ba 2015. `rate` and `boost` carry the two bias corrections."""
-    first, second = ADAM_DECAYS
+    (first, second), gradient = ADAM_DECAYS, ops.scaled(gradient, factor)
     mean = first * mean + (1 - first) * gradient
     square = second * square + (1 - second) * gradient * gradient
     spread = ops.namespace(square).sqrt(square * boost) + ADAM_EPSILON

@@ -137,10 +137,12 @@ class Backend(ABC):
         square: Array,
         count: Array,
         learning_rate: Array,
+        factor: Array,
     ) -> tuple[Array, Array, Array]:
         """Take Adam's step number `count` (from 1) on flat vectors.
 
-        Returns the new weights and the two new moments, and changes no argument.
+        The gradient is first multiplied by `factor`, as by `ops.scaled`. Returns the
+        new weights and the two new moments, and changes no argument.
         """
         raise NotImplementedError(f"The {self.name} backend has no optimiser.")
 

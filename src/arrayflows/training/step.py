@@ -213,14 +213,11 @@ def _programs(
         factor = xp.where(
             finite, max_norm / xp.where(norm > max_norm, norm, max_norm), 0.0
         )
-        (gradient,) = backend.elementwise(
-            _scaled, (gradient, factor), (False, False), ()
-        )
         weights, rate = state.weights, rate * taken
         if smoothing.weight_decay:  # Loshchilov and Hutter 2019
             weights = weights * (1 - smoothing.weight_decay * rate)
         moved = backend.adam(
-            weights, gradient, state.mean, state.square, state.count + 1, rate
+            weights, gradient, state.mean, state.square, state.count + 1, rate, factor
         )
         total = state.loss + xp.where(finite, ops.astype(loss, norm.dtype), 0.0)
         result = *moved, state.count + taken, total, state.skipped + (1 - taken)
@@ -263,11 +260,6 @@ def _programs(
 
 
 _cached_programs = lru_cache(maxsize=64)(_programs)
-
-
-def _scaled(gradient: Array, factor: Array) -> tuple[Array]:
-    """A factor of zero clears even a NaN."""
-    return (ops.namespace(gradient).where(factor > 0, gradient * factor, 0.0),)
 
 
 def _towards(average: Array, weights: Array, share: Array) -> tuple[Array]:
