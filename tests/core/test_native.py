@@ -12,7 +12,7 @@ from helpers import forget_programs, host, perturbed
 
 import arrayflows as af
 from arrayflows.autodiff.node import record
-from arrayflows_numpy.native import plan, replay
+from arrayflows_numpy.native import joins, plan, replay, routine
 
 pytest.importorskip("llvmlite")
 NUMPY = af.get_backend("numpy")
@@ -138,9 +138,49 @@ def test_a_transposed_copy_has_every_entry(dtype, shape):
 
     a = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
     b = np.asfortranarray(a[:, ::-1])
-    routine = replay.native_replay(NUMPY.node, both_ways, [0 * a, 0 * b])
-    for found, expected in zip(routine(a, b), both_ways(a, b), strict=True):
+    native = replay.native_replay(NUMPY.node, both_ways, [0 * a, 0 * b])
+    for found, expected in zip(native(a, b), both_ways(a, b), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def joined_and_kept(a, b):
+    part = a + b
+    return xp.concat([a * b, part]), part
+
+
+# Each with the number of copies that its concatenations can do without.
+JOINS = {
+    "new arrays": (lambda a, b: (xp.concat([a + 1, a @ b.mT @ b, a - b]) * 2,), 3),
+    "inputs": (lambda a, b: (xp.concat([a, b, np.ones_like(a, shape=(1, 6))]),), 1),
+    "constants": (lambda a, b: (xp.concat([a, np.ones((4, 6))]),), 0),
+    "one part twice": (lambda a, b: (xp.stack([a + b] * 2),), 1),
+    "a part used later": (lambda a, b: (xp.concat([c := a + b, b]) * c[0] + c[1],), 1),
+    "a part that is a result": (joined_and_kept, 1),
+    "a part of a part": (lambda a, b: (xp.concat([xp.concat([a + 1, b]), -a]),), 2),
+    "half an array": (lambda a, b: (xp.concat([(a + b)[2:], (a - b)[::-1]]),), 0),
+    "columns": (lambda a, b: (xp.concat([a + b, a - b], axis=1),), 0),
+    "another type": (lambda a, b: (xp.concat([xp.astype(a, np.float32), b]),), 0),
+    "a detour": (lambda a, b: (xp.concat([xp.sort(a), b + 1]),), 1),
+}
+
+
+@pytest.mark.parametrize("name", JOINS)
+def test_parts_of_a_concatenation_are_made_in_place(monkeypatch, name):
+    (function, spared), lengths = JOINS[name], []
+
+    def counted(plan, outside):
+        shorter = joins.without_joins(plan, outside)
+        lengths.append(len(plan) - len(shorter))
+        return shorter
+
+    monkeypatch.setattr(joins, "LARGE", 1)
+    monkeypatch.setattr(routine, "without_joins", counted)
+    first, second = np.random.default_rng(0).standard_normal((2, 2, 4, 6))
+    results = replay.native_replay(NUMPY.node, function, first)(*second)
+    assert lengths == [spared]
+    for found, expected in zip(results, function(*second), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    assert not np.shares_memory(results[0], results[1] if results[1:] else second)
 
 
 def shifted_in_place(x):

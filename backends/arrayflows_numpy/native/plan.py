@@ -63,6 +63,7 @@ class Step(NamedTuple):
 
     Attributes:
         spans: If entries along the last size are independent, each operand's stride.
+        joins: Whether it copies a whole buffer to its place in a concatenation.
     """
 
     loop: Loop
@@ -71,6 +72,7 @@ class Step(NamedTuple):
     strides: Sequence[int]
     repeats: int = 1
     spans: Sequence[int] = ()
+    joins: bool = False
 
     def parts(self) -> list["Step"]:
         """Steps that together do this one, and each repay a thread."""

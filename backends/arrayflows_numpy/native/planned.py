@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from arrayflows_numpy.native.joins import note_join
 from arrayflows_numpy.native.loops import loop_of
 from arrayflows_numpy.native.plan import Buffer, Plan, View, strides_of
 
@@ -215,7 +216,9 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Planned:
     )
     start, before = 0, [slice(None)] * (axis % result.ndim)
     for x in arrays:
-        result[*before, start : start + x.shape[axis]] = x
+        place = result[*before, start : start + x.shape[axis]]
+        place[...] = part = Planned.of(result.plan, x)
+        note_join(result.plan, part.view, place.view)
         start += x.shape[axis]
     return result
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from arrayflows_numpy.native.joins import without_joins
 from arrayflows_numpy.native.plan import Buffer, Detour, Plan, Step, View, address_of
 from arrayflows_numpy.native.planned import Planned
 from arrayflows_numpy.threads import share, spare
@@ -36,6 +37,7 @@ class Routine:
         self._homes = {x: (index, 0) for index, x in enumerate([*given, *results])}
         self._anchor = np.empty(1)
         self._kept: list[object] = []  # what the tables point into
+        plan = without_joins(plan, self._homes)
         self._scratch = self._settle(plan, len(self._homes))
         self._stages = list(self._staged(plan))
         self._outputs = [self._viewer(view) for view in outputs]
@@ -103,7 +105,7 @@ class Routine:
 
         words = [0] * len(steps)
         links: list[int] = []  # the words that are to become addresses
-        for number, (loop, operands, sizes, strides, repeats, _) in enumerate(steps):
+        for number, (loop, operands, sizes, strides, repeats, *_) in enumerate(steps):
             start = words[number] = len(words)
             end = start + 6 + 3 * len(operands)
             words += (
