@@ -24,7 +24,9 @@ PLANNED = {
     "functions": lambda a, b: xp.tanh(a) + xp.exp(b) * xp.log1p(xp.abs(a)),
     "broadcasts": lambda a, b: a[:, None, :] * b[None, :3, :1] + a[0, 0],
     "selection": lambda a, b: xp.where((a > 0) & ~(b < a), a, -np.inf),
+    "repeated operands": lambda a, b: xp.where(a[:, :1] > 0, b, xp.where(b > 0, 1, a)),
     "casts": lambda a, b: xp.astype(a, np.float64) + xp.astype(a > b, np.float32),
+    "narrowing": lambda a, b: xp.astype(xp.where(a > 0, a > b, b > 0) * a, np.float32),
     "products": lambda a, b: (a @ b.mT) @ (a @ b[0]) + b[:, 0] @ a @ b[1],
     "sums": lambda a, b: (
         xp.sum(a + 1, axis=-2)

@@ -4,7 +4,7 @@
 turns the calls into steps, `routine` gives them memory, and `machine` runs them. The
 loops are the ones that NumPy would have called, so the results are the same.
 
-llvmlite is slow to import, so `machine` and `vectorise` are imported only when due.
+llvmlite is slow to import, so the modules that use it are imported only when due.
 """
 
 from importlib.metadata import version

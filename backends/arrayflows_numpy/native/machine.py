@@ -1,4 +1,4 @@
-"""The native code that runs a table of steps, and the few loops that NumPy lacks.
+"""The native code that runs a table of steps.
 
 Every loop has the signature of a ufunc's: `loop(addresses, sizes, strides, data)`.
 """
@@ -12,19 +12,16 @@ import numpy as np
 from llvmlite import ir
 
 from arrayflows_numpy.native.llvm import (
-    FLOATS,
-    POINTER,
     WORD,
     compile_function,
     counting,
     larger,
-    load,
     step,
     store,
     word,
     words,
 )
-from arrayflows_numpy.native.loops import HEAD, Loop
+from arrayflows_numpy.native.loops import HEAD
 
 _LOOP = ir.FunctionType(ir.VoidType(), [WORD] * 4)
 
@@ -70,62 +67,3 @@ def _most_operands(builder: Any, table: Any, count: Any) -> Any:
         operands = word(builder, table, index, 5)
         builder.store(larger(builder, operands, builder.load(most)), most)
     return builder.load(most)
-
-
-def _entrywise(kinds: list[Any], compute: Callable[..., Any]) -> Loop:
-    """The loop that stores `compute(builder, *entries)`, for entries of these kinds."""
-
-    def write(builder: Any, addresses: Any, sizes: Any, strides: Any, _: Any) -> None:
-        lines = [
-            (word(builder, addresses, i), word(builder, strides, i))
-            for i in range(len(kinds) + 1)
-        ]
-        with counting(builder, word(builder, sizes, 0)) as index:
-            *sources, target = [step(builder, x, index, stride) for x, stride in lines]
-            entries = map(load, [builder] * len(kinds), sources, kinds)
-            store(builder, target, compute(builder, *entries))
-
-    return compile_function(4, write)
-
-
-def _is_set(builder: Any, flag: Any) -> Any:
-    return builder.icmp_unsigned("!=", flag, flag.type(0))
-
-
-@cache
-def where(itemsize: int) -> Loop:
-    """The loop of `numpy.where`."""
-    bits = ir.IntType(8 * itemsize)
-    return _entrywise(
-        [ir.IntType(8), bits, bits],
-        lambda builder, flag, a, b: builder.select(_is_set(builder, flag), a, b),
-    )
-
-
-@cache
-def cast(source: str, target: str) -> Loop:
-    """The loop from flags, or from one floating type, to another."""
-    kind = FLOATS[target]
-    if source == "bool":
-        return _entrywise([ir.IntType(8)], lambda b, x: b.uitofp(_is_set(b, x), kind))
-    convert = "fpext" if target == "float64" else "fptrunc"
-    return _entrywise([FLOATS[source]], lambda b, x: getattr(b, convert)(x, kind))
-
-
-@cache
-def gather() -> Loop:
-    """target[i] = source[indices[i]] for `sizes[0]` rows of `sizes[1]` bytes."""
-
-    def write(builder: Any, addresses: Any, sizes: Any, *_: Any) -> None:
-        source, indices, target = words(builder, addresses, 3)
-        length, volatile = word(builder, sizes, 1), ir.IntType(1)(0)
-        kind = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, WORD, volatile.type])
-        copy = ir.Function(builder.module, kind, "llvm.memcpy.p0.p0.i64")
-        with counting(builder, word(builder, sizes, 0)) as i:
-            ends = (target, i), (source, word(builder, indices, i))
-            pointers = [
-                builder.inttoptr(step(builder, *end, length), POINTER) for end in ends
-            ]
-            builder.call(copy, [*pointers, length, volatile])
-
-    return compile_function(4, write)

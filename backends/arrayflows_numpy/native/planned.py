@@ -102,19 +102,19 @@ class Planned(NDArrayOperatorsMixin):
         return result
 
     def astype(self, dtype: Any, copy: bool = True) -> "Planned":
-        from arrayflows_numpy.native import machine
+        from arrayflows_numpy.native import entrywise
 
         if dtype == self.dtype:
             return self.copy("K") if copy else self
         result = self._new(np.empty_like(self.array, dtype))
         if not (self.dtype.isnative and result.dtype.isnative):
             raise NotImplementedError("No step swaps bytes.")
-        loop = machine.cast(self.dtype.name, result.dtype.name)
+        loop = entrywise.cast(self.dtype, result.dtype)
         self.plan.each(loop, [self.view, result.view], any_axis=True)
         return result
 
     def take(self, indices: np.ndarray, axis: int) -> "Planned":
-        from arrayflows_numpy.native import machine
+        from arrayflows_numpy.native import entrywise
 
         if axis != 0:
             raise NotImplementedError("Only whole rows are gathered.")
@@ -126,7 +126,9 @@ class Planned(NDArrayOperatorsMixin):
             self._operand(rows.ravel(), np.dtype(np.int64)),
             result.view,
         )
-        self.plan.once(machine.gather(), views, [rows.size, self.array[:1].nbytes], ())
+        self.plan.once(
+            entrywise.gather(), views, [rows.size, self.array[:1].nbytes], ()
+        )
         return result
 
     # Arithmetic
@@ -200,13 +202,13 @@ def _first_planned(arrays: Sequence[Any]) -> Planned:
 
 
 def _where(condition: Any, a: Any, b: Any) -> Planned:
-    from arrayflows_numpy.native import machine
+    from arrayflows_numpy.native import entrywise
 
     operands = condition, a, b
     result = _first_planned(operands)._new(np.where(*map(_array_of, operands)))
     dtypes = np.dtype(bool), result.dtype, result.dtype
     views = [*map(result._operand, operands, dtypes), result.view]
-    result.plan.each(machine.where(result.itemsize), views, any_axis=True)
+    result.plan.each(entrywise.where(result.itemsize), views, any_axis=True)
     return result
 
 
