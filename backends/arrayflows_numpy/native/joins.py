@@ -1,4 +1,7 @@
-"""Making the large parts of a concatenation in their places, to spare a copy."""
+"""Making the large parts of a concatenation in their places, to spare a copy.
+
+A part and the whole then share memory, which is safe as neither is written again.
+"""
 
 from collections.abc import Iterable
 
@@ -11,12 +14,10 @@ LARGE = 2**16
 def note_join(plan: Plan, part: View, place: View) -> None:
     """Mark the last step, which copied `part` to `place`, if it might be left out."""
     a, b, whole = part.array, place.array, part.buffer.array
-    if (
-        isinstance(copy := plan[-1] if a.size >= LARGE else None, Step)
-        and (a.dtype, a.nbytes) == (b.dtype, whole.nbytes)
-        and all(x.flags.c_contiguous for x in (a, b, whole))
-    ):
-        plan[-1] = copy._replace(joins=True)
+    if a.size < LARGE or (a.dtype, a.nbytes) != (b.dtype, whole.nbytes):
+        return
+    if all(x.flags.c_contiguous for x in (a, b, whole)) and isinstance(plan[-1], Step):
+        plan[-1] = plan[-1]._replace(joins=True)
 
 
 def without_joins(plan: Plan, outside: Iterable[Buffer]) -> Plan:
