@@ -25,7 +25,6 @@ from hypothesis import strategies as st
 import arrayflows as af
 from arrayflows import tree
 from arrayflows.io import container, encoding
-from arrayflows.training.units import InUnits
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 fuzz = settings(max_examples=300, deadline=None, derandomize=True, database=None)
@@ -244,9 +243,8 @@ def test_the_sample_holds_every_built_in_class_with_its_present_fields():
         name: {field.name for field in dataclasses.fields(built_in[name])}
         for name in saved
     }
-    # A base class is covered by its subclasses, Rearrange holds functions, and InUnits
-    # exists only inside a fit.
-    covered = {af.Rearrange, InUnits}.union(*[built_in[name].__mro__ for name in saved])
+    # A base class is covered by its subclasses, and Rearrange holds functions.
+    covered = {af.Rearrange}.union(*[built_in[name].__mro__ for name in saved])
     missing = [name for name, cls in built_in.items() if cls not in covered]
     assert not missing, "Add these to tests/data/make_sample.py, and run it."
 

@@ -6,6 +6,7 @@ longer loads, or gives other densities, then users' files are broken too.
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -94,9 +95,19 @@ def standardising():
     return Gallery({"standardising": flow}, ())
 
 
+def stepped():
+    """The checkpoint of a fit whose location steps in its data's units."""
+    x = np.random.default_rng(0).normal(400, 90, 40)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "checkpoint")
+        flow, _ = af.fit(af.Normal(), x, epochs=1, checkpoint=path, progress=False)
+        return Gallery({"stepped": flow}, (af.load(path),))
+
+
 SAMPLES = {
     SAMPLE: lambda: Gallery(models(), others()),
     SAMPLE.with_stem("standardising"): standardising,
+    SAMPLE.with_stem("stepped"): stepped,
 }
 
 

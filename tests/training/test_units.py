@@ -326,6 +326,33 @@ def test_a_checkpoint_knows_whether_its_fit_was_in_units(tmp_path, rates):
         fit(af.Normal(), x, learning_rate=rates[1], **saved)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: af.Normal(np.zeros(2), 100.0),
+        lambda: af.Transformed(
+            standard(2),
+            af.Chain([af.Coupling([True, False], af.Shift), af.Affine((2,), (2,))]),
+        ),
+        lambda: af.RealNVP(2, layers=1, hidden=(4,)),
+    ],
+    ids=["at the edge of a move", "with a function", "ready-made"],
+)
+def test_a_checkpoint_keeps_its_units_when_rows_are_reshuffled(
+    backend, tmp_path, build
+):
+    x = 100 + 100 * noise(2)
+
+    def resumed(seed):
+        parts = np.array_split(np.random.default_rng(seed).permutation(x), 5)
+        saved = {"epochs": 3, "batch_size": 100, "checkpoint": tmp_path / "checkpoint"}
+        return host(fit(build().to(backend), lambda: iter(parts), **saved).log_prob(x))
+
+    first = resumed(0)
+    for seed in range(1, 4):
+        np.testing.assert_array_equal(resumed(seed), first)
+
+
 def test_a_fit_in_units_resumes_and_saves(tmp_path):
     x, saved = 100 + 5 * noise(), {"epochs": 20, "checkpoint": tmp_path / "checkpoint"}
     fit(af.Normal(), x, time_limit=1e-9, **saved)

@@ -124,8 +124,10 @@ def fit(
             train, held = train_and_held_out(given, validation, form, recipe, seed)
         require_spread(train, group)
 
-        dealt = Batches(train, batch_size, seed, device, group)
-        batches = recipe.source(dealt, Stream.TRAINING)
+        deal = partial(
+            Batches, batch_size=batch_size, seed=seed, device=device, group=group
+        )
+        batches = recipe.source(dealt := deal(train), Stream.TRAINING)
         stopping = Stopping.of(epochs, patience, batches.steps)
         learning_rate = _either(learning_rate, recipe.learning_rate)
         rate = schedule(learning_rate, stopping.epochs * batches.steps, recipe.warm_up)
@@ -157,24 +159,24 @@ def fit(
             rows=dealt.size,
             smoothing=smoothing,
         )
-        keeper = held_out = None
-        if held:
-            dealt = Batches(held, batch_size, seed, device, group)
-            held_out = recipe.source(dealt, Stream.HELD_OUT)
-        start = calibrate(unnamed, batches, group)
-        if adapt:
-            start = adapted_to_data(start, batches, held_out, stepper_for, group)
-        if dropout:
-            batches = WithDropout(batches, flow)
-        stepper = stepper_for(start)
+        held_out = recipe.source(deal(held), Stream.HELD_OUT) if held else None
+
+        def prepare(flow: D) -> D:
+            flow = calibrate(flow, batches, group)
+            if adapt:
+                flow = adapted_to_data(flow, batches, held_out, stepper_for, group)
+            return flow
+
+        keeper = None
         if checkpoint is not None:
             origin = origin_of(flow, settings, seed, [train, held], group)
-            keeper = Keeper(checkpoint, origin, stepper)
-
+            keeper = Keeper(checkpoint, origin, group)
+        start = keeper.start(unnamed, prepare) if keeper else prepare(unnamed)
+        source = WithDropout(batches, flow) if dropout else batches
         alarm = Alarm(time_limit, started, group)
         if checkpoint is None and not callable(learning_rate):
             rate = alarm.cooled(rate)
-        loop = Loop(stepper, batches, held_out, rate, stopping, alarm, keeper)
+        loop = Loop(stepper_for(start), source, held_out, rate, stopping, alarm, keeper)
         fitted, history = loop.train(progress)
         fitted = with_plain_steps(fitted)
     fitted = fitted if backend is home else fitted.to(home, device=device)

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from arrayflows import ops
 from arrayflows.backend import Array, Program, Shape, is_array
 from arrayflows.backend.group import Group
 from arrayflows.backend.rows import row_work
+from arrayflows.backend.transfer import to_host
 from arrayflows.execution import widest_layer
 from arrayflows.params import parameters
-from arrayflows.placement import home_of
 from arrayflows.structure import Structure, flatten
 from arrayflows.training.opaque import refuse_outside_weights
 from arrayflows.training.pieces import in_pieces
@@ -119,7 +117,7 @@ class Stepper:
             raise ValueError(
                 f"This {type(module).__name__} has no trainable parameters to fit."
             )
-        self.group, self._device = group, home_of(module).device
+        self.group = group
         leaves = [(path, x) for path, x in walk(module) if is_array(x)]
         shapes = [tuple(x.shape) if path in trainable else None for path, x in leaves]
         self._layout = _Layout(flatten(module).structure, tuple(shapes))
@@ -150,7 +148,9 @@ class Stepper:
     def collect(self, state: State) -> tuple[State, float, int]:
         """Wait for the device, and take the loss and skipped steps out of a state."""
         zero = self.group.share(self._first.loss)
-        loss, skipped = self.to_host(state.loss), self.to_host(state.skipped)
+        loss, skipped = [
+            to_host(self.group.local(x)) for x in (state.loss, state.skipped)
+        ]
         return state._replace(loss=zero, skipped=zero), float(loss), int(skipped)
 
     def total_loss(self, weights: Array, batches: Iterable[tuple[Any, ...]]) -> float:
@@ -165,14 +165,6 @@ class Stepper:
         """The module that holds these weights."""
         trainable = self._run.unravel((), self.group.local(weights))
         return self._layout.build(list(trainable), self._fixed)
-
-    def to_host(self, x: Array) -> np.ndarray:
-        """Fetch one array of a state."""
-        return self.group.backend.to_numpy(self.group.local(x))
-
-    def from_host(self, x: np.ndarray) -> Array:
-        """Undo `to_host`."""
-        return self.group.share(self.group.backend.asarray(x, self._device))
 
 
 def _programs(

@@ -35,7 +35,7 @@ TRIAL_BATCHES = 100
 
 
 class Stepped(Wrapped):
-    """The parameter start + unit · steps. It lasts only as long as a fit."""
+    """The parameter start + unit · steps. Only a fit and its checkpoint hold one."""
 
     start: Array
     unit: Array
