@@ -98,7 +98,8 @@ def test_adam(factor: float, target: Target) -> None:
     if not target.has_gradients:
         pytest.skip(f"{target.backend.name} has no gradients")
     weights, gradient, mean = target.rounded(X.T)
-    raw, gradient = gradient if factor else gradient * np.nan, factor * gradient
+    # A factor of zero must clear a gradient that is not finite.
+    raw, gradient = gradient if factor else gradient + np.inf, factor * gradient
     given = [weights, raw, mean, mean**2 + 1, 3.0, 0.125, factor]
     arguments = [target.put(x) for x in given]
     results = target.fetch(target.backend.adam(*arguments))
