@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from arrayflows import ops
 from arrayflows.backend import Array
 from arrayflows.bijections import Affine, Bijection, Chain, Scale, Shift
 from arrayflows.bijections.linear import OperatorLinear
 from arrayflows.bijections.operators import DiagonalOperator, TriangularOperator
+from arrayflows.distributions.base import insert_axes
 from arrayflows.distributions.mixture import Mixture
 from arrayflows.distributions.product import Independent, Repeat
 from arrayflows.distributions.scalar import LocationScale
@@ -63,7 +63,7 @@ def ends_of(part: Any, at: str = "", route: Route = ()) -> Iterator[End]:
         for index, component in enumerate(part.components):
             yield from ends_of(component, f"{at}components.{index}.", route)
     elif isinstance(part, Mixture):
-        step = partial(_with_axis, axis=-1 - len(part.event_shape))
+        step = partial(insert_axes, count=1, before=len(part.event_shape))
         yield from ends_of(part.components, f"{at}components.", (*route, step))
     elif isinstance(part, Transformed):
         yield from _ends_of_flow(part, at, route)
@@ -115,7 +115,3 @@ def _is_known(part: Module) -> bool:
     own = [cls for cls in type(part).__mro__ if not is_built_in(cls)]
     names = {name for cls in own for name in vars(cls) if not name.startswith("__")}
     return names <= stored(part).keys()
-
-
-def _with_axis(x: Array, axis: int) -> Array:
-    return ops.namespace(x).expand_dims(x, axis=axis)
